@@ -1,0 +1,1 @@
+"""Backbones and networks: tensors in, tensors out."""

@@ -1,0 +1,1 @@
+"""The work itself, written once for the Python API, the command line and the service."""

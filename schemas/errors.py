@@ -1,0 +1,31 @@
+"""The errors that reelpick reports to its users, each as one line."""
+
+import os
+
+
+class ReelpickError(Exception):
+    """Something that the user can put right. The message says what."""
+
+
+class InputError(ReelpickError):
+    """A file cannot be used."""
+
+    def __init__(self, path: str | os.PathLike[str], cause: str) -> None:
+        super().__init__(os.fspath(path), cause)
+        self.path = os.fspath(path)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.path if self.path.isprintable() else ascii(self.path)}: {self.cause}"
+
+
+class NotFoundError(ReelpickError):
+    """No such video, user or preview."""
+
+
+class NotReadyError(ReelpickError):
+    """The video exists, but has no highlights: it is still being processed, or it failed."""
+
+
+class TooLargeError(ReelpickError):
+    """An upload is past the size limit."""

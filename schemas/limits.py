@@ -1,0 +1,10 @@
+"""Bounds on input, each well above what real users bring."""
+
+MAX_UPLOAD_BYTES = 32 * 2**30
+MAX_DURATION_S = 24 * 3600
+MAX_PIXELS = 8192 * 8192
+MAX_ID_LENGTH = 256
+MAX_BATCH_VIDEOS = 500
+MAX_HIGHLIGHTS = 100
+MIN_LENGTH_S = 0.5
+MAX_LENGTH_S = 60.0
