@@ -41,8 +41,7 @@ def _pick_frames(timeline: Timeline, step_s: float) -> list[int]:
     """One packet for each step that has a frame, in the order that they are shown."""
     shown, times = timeline.shown, timeline.shown_s
     is_key = np.isin(shown, timeline.keys)
-    # A frame shown after all that were decoded before it is an I- or P-frame. B-frames need those too.
-    is_anchor = (timeline.time_s >= np.maximum.accumulate(timeline.time_s))[shown]
+    is_anchor = timeline.is_anchor[shown]  # These are decoded anyway, since later frames need them.
     steps = step_of(times, step_s)
     edges = [0, *(np.flatnonzero(np.diff(steps)) + 1).tolist(), len(shown)]
     last_step = count_steps(timeline, step_s) - 1

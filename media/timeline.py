@@ -40,10 +40,16 @@ class Timeline:
     # The file's own clock and byte offset, to seek by and to recognise where a seek landed.
     stamp: NDArray[np.int64]
     offset: NDArray[np.int64]
+    size: NDArray[np.int64]  # In bytes.
 
     @cached_property
     def shown_s(self) -> NDArray[np.float64]:
         return self.time_s[self.shown]
+
+    @cached_property
+    def is_anchor(self) -> NDArray[np.bool_]:
+        """I- and P-frames: those shown after every frame that was decoded before them."""
+        return self.time_s >= np.maximum.accumulate(self.time_s)
 
     def on_screen(self, time_s: float) -> int:
         """The position in `shown` of the frame that is on screen at a time."""
@@ -72,6 +78,7 @@ def _read(path: Path, _identity: tuple[int, ...]) -> Timeline:
                 _MISSING if pts is None else pts,
                 _MISSING if dts is None else dts,
                 _MISSING if offset is None else offset,
+                packet.size,
                 packet.duration or 0,
                 packet.is_keyframe,
                 packet.is_discard,
@@ -81,7 +88,7 @@ def _read(path: Path, _identity: tuple[int, ...]) -> Timeline:
         tick_s, frame_s = float(stream.time_base), 1 / float(stream.guessed_rate or 25)
     if not rows:
         raise InputError(path, "the video has no frames")
-    pts_, dts_, offsets, lengths, is_key, hidden = np.frombuffer(rows, np.int64).reshape(-1, 6).T
+    pts_, dts_, offsets, sizes, lengths, is_key, hidden = np.frombuffer(rows, np.int64).reshape(-1, 7).T
     is_shown = hidden == 0
     if (pts_ == _MISSING).any() or (reorders and kind in _UNORDERED):
         time_s = _decoding_clock(dts_, tick_s, frame_s)
@@ -111,7 +118,7 @@ def _read(path: Path, _identity: tuple[int, ...]) -> Timeline:
     stamp = np.where(dts_ == _MISSING, pts_, dts_) if kind in _JOINABLE else pts_.copy()
     offsets = np.where(stamp == _MISSING, -1, offsets)
     keys = np.union1d([0], keys)
-    return Timeline(path, pixels, pixel_aspect, round(duration_s, 6), time_s, shown, keys, stamp, offsets)
+    return Timeline(path, pixels, pixel_aspect, round(duration_s, 6), time_s, shown, keys, stamp, offsets, sizes.copy())
 
 
 def _decoding_clock(dts: NDArray[np.int64], tick_s: float, frame_s: float) -> NDArray[np.float64]:

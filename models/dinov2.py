@@ -46,7 +46,11 @@ class Block(nn.Module):
     def forward(self, tokens: Tensor, keep: int | None) -> Tensor:
         """(batch, tokens, width) to the same, or to the first `keep` tokens."""
         query, key, value = self.qkv(self.norm1(tokens)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = functional.scaled_dot_product_attention(query[:, :, :keep], key, value)
+        query = query[:, :, :keep]
+        if tokens.is_cpu:  # At a few hundred tokens, the fused kernel takes three times as long.
+            attended = (query @ key.transpose(2, 3)).mul_(key.shape[3] ** -0.5).softmax(3) @ value
+        else:
+            attended = functional.scaled_dot_product_attention(query, key, value)
         tokens = self.project(attended.transpose(1, 2).flatten(2)).add_(tokens[:, :keep])
         return self.contract(functional.gelu(self.expand(self.norm2(tokens)))).add_(tokens)
 

@@ -1,0 +1,60 @@
+"""Find the highlights of video files, with no server."""
+
+import argparse
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from reelpick.commands.common import BAD_INPUT, add_detector_arguments, complain, detector_from
+from reelpick.schemas.errors import InputError
+from reelpick.schemas.results import DEFAULT_LENGTH_S, DEFAULT_TOP, PREVIEW_FORMATS, Result, Wish
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("videos", nargs="+", metavar="VIDEO")
+    add("--history", nargs="+", action="extend", default=[], metavar="FILE", help="GIFs or clips the viewer made")
+    add("--top", type=int, default=DEFAULT_TOP, metavar="N", help="most highlights a video (default: %(default)s)")
+    add("--length", type=float, default=DEFAULT_LENGTH_S, metavar="SECONDS", help="of each (default: %(default)g)")
+    add("--format", choices=PREVIEW_FORMATS, default="gif", help="of the previews (default: %(default)s)")
+    add("--out", metavar="DIR", help="write previews here")
+    add("--plot", action="store_true", help="draw the score curve, with thumbnails")
+    add("--json", action="store_true", help="print one line of JSON for each video")
+    add_detector_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    wish = Wish(options.top, options.length, options.format)
+    detector = detector_from(options)
+    detector.names.protect(map(Path, options.videos))
+    status, gifs = 0, []
+    for file in options.history:
+        try:
+            gifs.append(detector.features(file))
+            detector.names.protect([Path(file)])
+        except InputError as error:
+            complain(error)
+            status = BAD_INPUT
+    history = detector.encode_features(gifs)
+    for video in options.videos:
+        try:
+            result = detector.detect(video, history, **asdict(wish), out=options.out, plot=options.plot)
+        except InputError as error:
+            complain(error)
+            status = BAD_INPUT
+            continue
+        if result.warning:
+            complain(InputError(video, result.warning))
+        print(json.dumps(replace(result, curve=None).to_dict()) if options.json else _describe(result), flush=True)
+    return status
+
+
+def _describe(result: Result) -> str:
+    kind = "personalised" if result.personalised else "no history"
+    lines = [f"{result.video}: {result.duration_s:.1f} s, {result.width}x{result.height}, {kind}"]
+    lines += [
+        f"  {place}. {item.start_s:7.2f} to {item.end_s:7.2f} s  score {item.score:.2f}  {item.preview or ''}".rstrip()
+        for place, item in enumerate(result.highlights, 1)
+    ]
+    lines += [f"  plot: {result.plot}"] if result.plot else []
+    return "\n".join(lines).encode(errors="backslashreplace").decode()

@@ -1,0 +1,108 @@
+"""Encode a span as a looping GIF, an animated WebP or a silent MP4."""
+
+import io
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import av
+from av.video.reformatter import ColorRange, Colorspace
+
+from reelpick.media.clip import pictures_at
+from reelpick.media.timeline import Timeline, read_timeline
+from reelpick.schemas.results import PreviewFormat
+
+# Raise this when the bytes of a preview change, so that cached ones are rendered again.
+RENDERER_VERSION = 1
+MEDIA_TYPES = {"gif": "image/gif", "webp": "image/webp", "mp4": "video/mp4"}
+
+_IMAGE_SIDE, _VIDEO_SIDE = 480, 720
+_IMAGE_RATE = Fraction(25, 2)  # A GIF counts time in hundredths of a second, and this is eight of them.
+_VIDEO_RATE = 30
+
+
+def render_preview(path: Path, start_s: float, end_s: float, format: PreviewFormat) -> bytes:
+    timeline = read_timeline(path)
+    rate = _video_rate(timeline, start_s, end_s) if format == "mp4" else _IMAGE_RATE
+    # The middle of each frame's time, which no rounding can push into the shot before or after.
+    count = max(1, round((end_s - start_s) * rate))
+    times = [start_s + (end_s - start_s) * (index + 0.5) / count for index in range(count)]
+    pictures = pictures_at(timeline, times, _VIDEO_SIDE if format == "mp4" else _IMAGE_SIDE)
+    frames = (_timed(av.VideoFrame.from_ndarray(picture, "rgb24"), at, rate) for at, picture in enumerate(pictures))
+    return {"gif": _gif, "webp": _webp, "mp4": _mp4}[format](frames, rate)
+
+
+def _video_rate(timeline: Timeline, start_s: float, end_s: float) -> Fraction:
+    """The span's own frame rate, or every second or third frame of it, so that motion stays even."""
+    count = timeline.on_screen(end_s) - timeline.on_screen(start_s)
+    rate = max(count / (end_s - start_s), 10.0)
+    return Fraction(round(rate / max(1, round(rate / _VIDEO_RATE))))
+
+
+def _timed(frame: av.VideoFrame, index: int, rate: Fraction) -> av.VideoFrame:
+    frame.pts, frame.duration, frame.time_base = index, 1, 1 / rate
+    return frame
+
+
+def _gif(frames: Iterator[av.VideoFrame], rate: Fraction) -> bytes:
+    """One palette fitted to the whole span. Ordered dithering holds still from frame to frame."""
+    first = next(frames)
+    graph = av.filter.Graph()
+    source, split = graph.add_buffer(first, time_base=1 / rate), graph.add("split")
+    palette = graph.add("palettegen")
+    mapping = graph.add("paletteuse", dither="bayer", bayer_scale="4", diff_mode="rectangle")
+    source.link_to(split)
+    split.link_to(mapping, 0, 0)
+    split.link_to(palette, 1, 0)
+    palette.link_to(mapping, 0, 1)
+    mapping.link_to(graph.add("buffersink"))
+    graph.configure()
+    count = 0
+    for frame in chain([first], frames):
+        graph.vpush(frame)
+        count += 1
+    graph.vpush(None)
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", "gif") as output:
+        _encode(output, "gif", (_timed(graph.vpull(), index, rate) for index in range(count)), rate, {})
+    return buffer.getvalue()
+
+
+def _webp(frames: Iterator[av.VideoFrame], rate: Fraction) -> bytes:
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", "webp", container_options={"loop": "0"}) as output:
+        frames = (frame.reformat(format="yuv420p", dst_color_range=ColorRange.MPEG) for frame in frames)
+        _encode(output, "libwebp", frames, rate, {"quality": "70", "compression_level": "2"})
+    return buffer.getvalue()
+
+
+def _mp4(frames: Iterator[av.VideoFrame], rate: Fraction) -> bytes:
+    frames = (
+        frame.reformat(format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG)
+        for frame in frames
+    )
+    colours = {"colorspace": "bt709", "color_primaries": "bt709", "color_trc": "bt709", "color_range": "tv"}
+    with TemporaryDirectory() as folder:  # Moving the index to the front, to play while loading, needs a file.
+        path = Path(folder, "preview.mp4")
+        with av.open(path, "w", container_options={"movflags": "+faststart"}) as output:
+            _encode(output, "libx264", frames, rate, {"preset": "veryfast", "crf": "23", **colours})
+        return path.read_bytes()
+
+
+def _encode(
+    output: av.container.OutputContainer,
+    codec: str,
+    frames: Iterable[av.VideoFrame],
+    rate: Fraction,
+    options: dict[str, str],
+) -> None:
+    stream = output.add_stream(codec, rate, options)
+    assert isinstance(stream, av.VideoStream)
+    for frame in frames:
+        if frame.pts == 0:
+            stream.cctx.width, stream.cctx.height = frame.width, frame.height
+            stream.cctx.pix_fmt = frame.format.name
+        output.mux(stream.encode(frame))
+    output.mux(stream.encode(None))

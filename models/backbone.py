@@ -1,0 +1,86 @@
+"""A pretrained image network, set up to run as fast as this machine allows."""
+
+import json
+import platform
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from reelpick.models.dinov2 import Dinov2
+from reelpick.schemas.errors import ReelpickError
+
+
+def choose_device(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError as error:
+        raise ReelpickError(f"unknown device {name!r}: use cpu, cuda or cuda:N") from error
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise ReelpickError(f"device {name!r} was asked for, but CUDA sees {torch.cuda.device_count()} GPUs")
+    return device
+
+
+def cpu_has_bf16() -> bool:
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+class Backbone:
+    """uint8 pictures (batch, size, size, 3) to unit vectors (batch, width). Safe to share between threads."""
+
+    def __init__(self, folder: Path, size: int, device: torch.device) -> None:
+        self.device = device
+        self.dtype = torch.float32
+        if device.type == "cuda":
+            self.dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
+        elif device.type == "cpu" and cpu_has_bf16():
+            self.dtype = torch.bfloat16
+        try:
+            network = _load(folder, size).eval().requires_grad_(False).to(device, self.dtype)
+            if isinstance(network, Dinov2) and device.type == "cpu" and platform.machine() in ("x86_64", "AMD64"):
+                _pack_linears(network)
+            self._network = network
+            self.width = self(torch.zeros(1, size, size, 3, dtype=torch.uint8)).shape[1]
+        except (OSError, KeyError, ValueError, RuntimeError, SafetensorError) as error:
+            cause = str(error).partition("\n")[0]
+            raise ReelpickError(f"{folder}: cannot run this backbone at {size} px: {cause}") from error
+
+    @torch.inference_mode()
+    def __call__(self, pictures: Tensor) -> Tensor:
+        return nn.functional.normalize(self._network(pictures.to(self.device)).float(), dim=1).cpu()
+
+
+def _load(folder: Path, size: int) -> nn.Module:
+    config = json.loads((folder / "config.json").read_bytes())
+    weights = folder / "model.safetensors"
+    if config.get("architectures") == ["Dinov2Model"] and not config.get("use_swiglu_ffn") and weights.is_file():
+        return Dinov2(config, load_file(weights), size)
+    try:
+        from reelpick.models.other_backbones import TimmBackbone, TransformersBackbone
+
+        return TimmBackbone(folder, size) if "pretrained_cfg" in config else TransformersBackbone(folder)
+    except ImportError as error:
+        raise ReelpickError(f"{folder}: backbones other than DINOv2 need the `backbones` extra") from error
+
+
+class _PackedLinear(nn.Module):
+    """A linear layer run by oneDNN on weights laid out for it. On AMD that halves the time of fp32."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, 1024)
+        self._bias = layer.bias
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self._bias, "none", [], "")
+
+
+def _pack_linears(module: nn.Module) -> None:
+    for name, child in module.named_children():
+        if isinstance(child, nn.Linear):
+            setattr(module, name, _PackedLinear(child))
+        else:
+            _pack_linears(child)

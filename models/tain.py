@@ -1,0 +1,26 @@
+"""Temporal-adaptive instance normalisation (Rochan, Reddy, Ye and Wang, ECCV 2020, section 3.2).
+
+Equation 2 has two halves. `normalise` depends only on the video, so runs once for each upload.
+`modulate` applies the user's gamma and delta.
+"""
+
+from torch import Tensor
+
+from reelpick.models.base import masked_mean
+
+_EPSILON = 1e-5
+
+
+def normalise(activations: Tensor, mask: Tensor) -> Tensor:
+    """Each channel of (batch, steps, channels) to zero mean and unit variance over its real steps."""
+    centred = activations - masked_mean(activations, mask)  # Equation 3.
+    variance = masked_mean(centred.square(), mask)  # Equation 4.
+    return centred * (variance + _EPSILON).rsqrt() * mask[..., None]
+
+
+def modulate(normalised: Tensor, gamma: Tensor, delta: Tensor, weight: Tensor) -> Tensor:
+    """`(normalised * gamma + delta) @ weight.T`: T-AIN and the 1x1 convolution that always follows it.
+
+    Gamma and delta are (batch, channels). Folding them into the few outputs saves a pass over the video.
+    """
+    return normalised @ (gamma[:, :, None] * weight.T) + (delta @ weight.T)[:, None]

@@ -1,0 +1,86 @@
+"""From scores for each step to the spans that become previews."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelpick.schemas.features import VideoFeatures
+
+# Costs are in logits.
+_STRADDLE_COST = 4.0
+_LIKENESS_COST = 3.0
+_HOPELESS = 14.0  # So far below the best span that a shorter list is better.
+# Cosines between spans: from the first they look alike, and from the second they are the same footage.
+_ALIKE, _SAME = 0.85, 0.985
+
+
+@dataclass(frozen=True)
+class Span:
+    start_s: float
+    end_s: float
+    score: float
+
+
+class Candidates:
+    """The spans of one length that a video offers. There are few, so that many viewers share a render."""
+
+    def __init__(self, features: VideoFeatures, length_s: float) -> None:
+        self._features = features
+        rows = np.array(_lay_out(features, _down(min(length_s, features.duration_s)) or features.duration_s))
+        self.start_s, self.end_s = rows[:, 0], rows[:, 1]
+        self._cost = rows[:, 2]
+        self._low, self._high = features.rows_of(self.start_s, self.end_s)
+
+    def choose(self, logits: NDArray[np.float32], top: int) -> list[Span]:
+        """Up to `top` spans, best first. None overlaps or repeats a better one."""
+        totals = np.concatenate([[0], np.cumsum(logits, dtype=np.float64)])
+        merit = (totals[self._high] - totals[self._low]) / (self._high - self._low) - self._cost
+        value, least = merit.copy(), merit.max() - _HOPELESS
+        spans: list[Span] = []
+        while len(spans) < top and value.max() >= least:
+            best = int(value.argmax())
+            start_s, end_s = float(self.start_s[best]), float(self.end_s[best])
+            spans.append(Span(start_s, end_s, float(probability(value[best]))))
+            if len(spans) < top:
+                likeness = self._vectors @ self._vectors[best]
+                repeats = np.clip((likeness - _ALIKE) / (_SAME - _ALIKE), 0, 1)
+                value = np.minimum(value, merit - _LIKENESS_COST * repeats)
+                value[(likeness > _SAME) | ((self.start_s < end_s) & (self.end_s > start_s))] = -np.inf
+        return spans
+
+    @cached_property
+    def _vectors(self) -> NDArray[np.float32]:
+        return np.stack([self._features.pool_rows(*rows) for rows in zip(self._low, self._high, strict=True)])
+
+
+def probability(logits: NDArray[np.floating]) -> NDArray[np.float64]:
+    return 0.5 + 0.5 * np.tanh(np.asarray(logits, np.float64) / 2)
+
+
+def _lay_out(features: VideoFeatures, length_s: float) -> list[tuple[float, float, float]]:
+    """Each candidate's start, end and cost."""
+    video_s = _down(features.duration_s) or features.duration_s
+    rows = []
+    for start_s, end_s in zip([0.0, *features.cuts[:, 1]], [*features.cuts[:, 0], video_s], strict=True):
+        start_s, end_s = _up(start_s), _down(end_s)
+        spare_s = end_s - start_s - length_s
+        if spare_s > -1e-6:  # Spread over the shot, half a span apart at most, from its start to its end.
+            starts = np.linspace(start_s, start_s + spare_s, math.ceil(2 * spare_s / length_s - 0.1) + 1)
+            rows += [(_down(start), round(_down(start) + length_s, 3), 0.0) for start in starts]
+            continue
+        if end_s - start_s >= length_s / 2:  # A short shot, whole, looks better than one with a cut in it.
+            rows.append((start_s, end_s, -spare_s / length_s))
+        start_s = max(min(start_s, _down(video_s - length_s)), 0.0)
+        rows.append((start_s, min(round(start_s + length_s, 3), video_s) or video_s, _STRADDLE_COST))
+    return rows
+
+
+def _down(time_s: float) -> float:
+    return math.floor(time_s * 1000 + 1e-6) / 1000
+
+
+def _up(time_s: float) -> float:
+    return math.ceil(time_s * 1000 - 1e-6) / 1000

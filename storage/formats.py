@@ -1,0 +1,71 @@
+"""The stored forms of features and states. docs/formats.md describes them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import safetensors.torch
+import torch
+from numpy.typing import NDArray
+
+from reelpick.models.base import State
+from reelpick.schemas.errors import InputError
+from reelpick.schemas.features import VideoFeatures
+
+FEATURES_FORMAT = 1
+STATE_FORMAT = 1
+
+_FACTS = ("extractor", "step_s", "duration_s", "width", "height", "damaged_steps")
+
+
+def dump_features(features: VideoFeatures) -> bytes:
+    """An Arrow IPC file with a row for each step."""
+    facts = {"format": FEATURES_FORMAT, "cuts": features.cuts.tolist()}
+    facts |= {name: getattr(features, name) for name in _FACTS}
+    batch = pa.record_batch(
+        [_column(features.frame_s), _lists(features.embeddings), _lists(features.signals)],
+        names=["frame_s", "embedding", "signals"],
+        metadata={"reelpick": json.dumps(facts)},
+    )
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return sink.getvalue().to_pybytes()
+
+
+def read_features(path: Path) -> VideoFeatures:
+    data = path.read_bytes()
+    try:
+        batch = pa.ipc.open_file(data).get_batch(0)
+        facts = json.loads(batch.schema.metadata[b"reelpick"])
+    except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
+        raise InputError(path, "not a whole feature file") from error
+    if facts["format"] != FEATURES_FORMAT:
+        raise InputError(path, f"feature format {facts['format']} needs a later reelpick")
+    return VideoFeatures(
+        **{name: facts[name] for name in _FACTS},
+        embeddings=np.from_dlpack(batch["embedding"].values).reshape(len(batch), -1),
+        signals=np.from_dlpack(batch["signals"].values).reshape(len(batch), -1),
+        frame_s=np.from_dlpack(batch["frame_s"]),
+        cuts=np.array(facts["cuts"], np.float64).reshape(-1, 2),
+    )
+
+
+def dump_state(state: State) -> bytes:
+    tensors = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
+    return safetensors.torch.save(tensors, {"format": str(STATE_FORMAT)})
+
+
+def load_state(data: bytes) -> State:
+    return safetensors.torch.load(data)
+
+
+def _column(values: NDArray[np.floating]) -> pa.Array:
+    # Built from the buffer, because pa.array imports pandas, which takes longer than a short video does.
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), values.size, [None, buffer])
+
+
+def _lists(rows: NDArray[np.floating]) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(_column(rows), rows.shape[1])
