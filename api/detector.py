@@ -141,6 +141,7 @@ def detect(
     cache: File | bool = True,
 ) -> Result:
     """The moments of a video that the maker of `history` would have cut. See `Detector` for the options."""
+    cache = cache if isinstance(cache, bool) else os.fspath(cache)
     detector = _shared_detector(preset, backbone=backbone, device=device, cache=cache)
     return detector.detect(video, history, top=top, length_s=length_s, format=format, out=out, plot=plot)
 

@@ -15,7 +15,8 @@ def pictures_at(timeline: Timeline, times_s: Sequence[float], longest_side: int)
     """What is on screen at each of some rising times. A damaged frame is covered by its neighbour."""
     packets = [int(timeline.shown[timeline.on_screen(time_s)]) for time_s in times_s]
     due = timeline.time_s[packets].tolist()
-    done, painter, picture = 0, None, None
+    done, painter = 0, None
+    picture: Picture | None = None
     with closing(Reader(timeline)) as reader:
         for packet, frame in frames_between(reader, timeline, packets):
             painter = painter or Painter(

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import av
+from av.filter import Graph
 from av.video.reformatter import ColorRange, Colorspace
 
 from reelpick.media.clip import pictures_at
@@ -49,7 +50,7 @@ def _timed(frame: av.VideoFrame, index: int, rate: Fraction) -> av.VideoFrame:
 def _gif(frames: Iterator[av.VideoFrame], rate: Fraction) -> bytes:
     """One palette fitted to the whole span. Ordered dithering holds still from frame to frame."""
     first = next(frames)
-    graph = av.filter.Graph()
+    graph = Graph()
     source, split = graph.add_buffer(first, time_base=1 / rate), graph.add("split")
     palette = graph.add("palettegen")
     mapping = graph.add("paletteuse", dither="bayer", bayer_scale="4", diff_mode="rectangle")

@@ -74,8 +74,10 @@ class Reader:
             return False
         packets = read_packets(self._container, self._stream)
         first = next(packets, None)
-        matches = np.flatnonzero(offset == first.pos) if first is not None and first.pos is not None else []
-        if first is None or len(matches) != 1 or matches[0] > packet:
+        if first is None:
+            return False
+        matches = np.flatnonzero(offset == first.pos)
+        if len(matches) != 1 or matches[0] > packet:
             return False
         self._packets, self._next = chain([first], packets), int(matches[0])
         return True

@@ -111,7 +111,7 @@ def _read(path: Path, _identity: tuple[int, ...]) -> Timeline:
     if not len(shown):
         raise InputError(path, "no frame of the video can be decoded")
     shown = shown[np.argsort(time_s[shown], kind="stable")]
-    time_s = np.round(time_s - time_s[shown[0]], 6)
+    time_s = (time_s - time_s[shown[0]]).round(6)
     duration_s = float(time_s[shown[-1]] + (max(lengths[shown[-1]], 0) * tick_s or frame_s))
     if duration_s > MAX_DURATION_S:
         raise InputError(path, f"{duration_s:,.0f} s is past the limit of {MAX_DURATION_S // 3600} hours")

@@ -57,4 +57,4 @@ class VideoFeatures:
 
     def pool_rows(self, low: int, high: int) -> NDArray[np.float32]:
         mean = self.embeddings[low:high].mean(0, dtype=np.float32)
-        return mean / np.float32(max(np.linalg.norm(mean), 1e-12))
+        return mean / np.float32(max(float(np.linalg.norm(mean)), 1e-12))

@@ -34,4 +34,4 @@ def sync_folder(folder: Path) -> None:
 
 
 def content_hash(file: BinaryIO) -> str:
-    return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]

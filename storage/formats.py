@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -45,9 +46,9 @@ def read_features(path: Path) -> VideoFeatures:
         raise InputError(path, f"feature format {facts['format']} needs a later reelpick")
     return VideoFeatures(
         **{name: facts[name] for name in _FACTS},
-        embeddings=np.from_dlpack(batch["embedding"].values).reshape(len(batch), -1),
-        signals=np.from_dlpack(batch["signals"].values).reshape(len(batch), -1),
-        frame_s=np.from_dlpack(batch["frame_s"]),
+        embeddings=_values(batch["embedding"].values).reshape(len(batch), -1),
+        signals=_values(batch["signals"].values).reshape(len(batch), -1),
+        frame_s=_values(batch["frame_s"]),
         cuts=np.array(facts["cuts"], np.float64).reshape(-1, 2),
     )
 
@@ -65,6 +66,10 @@ def _column(values: NDArray[np.floating]) -> pa.Array:
     # Built from the buffer, because pa.array imports pandas, which takes longer than a short video does.
     buffer = pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), values.size, [None, buffer])
+
+
+def _values(column: pa.Array) -> NDArray[Any]:
+    return np.from_dlpack(column)
 
 
 def _lists(rows: NDArray[np.floating]) -> pa.Array:

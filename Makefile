@@ -1,0 +1,40 @@
+# `make demo` and `make test` install what they need into .venv. Only Python 3.11+ and make come first.
+PYTHON ?= python3
+BIN := .venv/bin
+UV_VERSION := 0.14.0
+# Ray runs with only loopback in reach where this wrapper is at hand and can work (it needs root and iproute2).
+LOOPBACK := ../shared/bin/loopback-only
+ISOLATE ?= $(shell test -x $(LOOPBACK) && $(LOOPBACK) true 2>/dev/null && echo $(LOOPBACK))
+# Passed in the environment, so that any file name stays one word.
+export DEMO_VIDEO := $(value VIDEO)
+unexport VIDEO
+
+.PHONY: install demo test lint bench
+install: $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[$(EXTRA)]'
+	$(BIN)/python -c "from reelpick.models.hub import find_backbone as find; \
+	from reelpick.schemas.presets import PRESETS; \
+	[find(name) for name in [PRESETS['default'].backbone, *'$(BACKBONES)'.split()]]"
+
+EXTRA := demo
+test lint: EXTRA := dev
+test: BACKBONES := timm/resnet18.a1_in1k microsoft/resnet-50
+bench: EXTRA := bench
+
+demo: install
+	$(ISOLATE) $(BIN)/python examples/demo.py $${DEMO_VIDEO:+--video="$$DEMO_VIDEO"}
+
+test: install
+	$(ISOLATE) $(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p reelpick
+
+# Installs the peers that benchmarks/ compares against.
+bench: install
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv==$(UV_VERSION)

@@ -1,0 +1,85 @@
+"""Read an upload's `uri`, and only from where the operator allowed."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import httpx
+
+from reelpick.media.container import open_file
+from reelpick.schemas.errors import ReelpickError
+from reelpick.storage.library import check_size
+
+_CHUNK = 2**20
+_TIMEOUT_S = 30
+_MOST_REDIRECTS = 5
+_WORTH_RETRYING = {408, 425, 429}
+
+
+class Fetcher:
+    """Each root is a folder, or an http(s) URL that stands for everything under it.
+
+    Faults that may pass are raised as OSError, and the rest as ReelpickError.
+    """
+
+    def __init__(self, roots: Sequence[str]) -> None:
+        self._roots = [_locate(root) for root in roots]
+
+    def check(self, uri: str) -> Path | httpx.URL:
+        place = _locate(uri)
+        if not any(_is_under(place, root) for root in self._roots):
+            raise ReelpickError("the uri is not under a root that the service allows: see --allow")
+        return place
+
+    def read(self, uri: str) -> Iterator[bytes]:
+        place = self.check(uri)
+        if isinstance(place, Path):
+            with open_file(place) as file:
+                check_size(os.fstat(file.fileno()).st_size)
+                yield from iter(lambda: file.read(_CHUNK), b"")
+            return
+        try:
+            yield from self._download(place)
+        except httpx.HTTPError as error:
+            raise OSError(f"the uri could not be read: {type(error).__name__}") from error
+
+    def _download(self, url: httpx.URL) -> Iterator[bytes]:
+        for _ in range(_MOST_REDIRECTS + 1):
+            with httpx.stream("GET", url, timeout=_TIMEOUT_S, headers={"Accept-Encoding": "identity"}) as response:
+                if response.next_request is not None:
+                    url = response.next_request.url
+                    if not any(_is_under(url, root) for root in self._roots):
+                        raise ReelpickError("the uri redirects outside the roots that the service allows")
+                    continue
+                if response.status_code != 200:
+                    passing = response.is_server_error or response.status_code in _WORTH_RETRYING
+                    raise (OSError if passing else ReelpickError)(f"the uri answered HTTP {response.status_code}")
+                check_size(int(response.headers.get("Content-Length", 0)))
+                yield from response.iter_bytes(_CHUNK)
+                return
+        raise ReelpickError("the uri redirects too many times")
+
+
+def _locate(uri: str) -> Path | httpx.URL:
+    try:
+        parts = urlsplit(uri)
+        if parts.scheme in ("http", "https"):
+            return httpx.URL(uri)
+        if parts.scheme == "file" and parts.netloc in ("", "localhost"):
+            return Path(url2pathname(parts.path)).resolve()
+        if os.path.isabs(uri):
+            return Path(uri).resolve()
+    except (ValueError, OSError, RuntimeError, httpx.InvalidURL) as error:
+        raise ReelpickError(f"not a valid uri: {uri!r}") from error
+    raise ReelpickError(f"a uri must be an absolute path, or start with file://, http:// or https://: {uri!r}")
+
+
+def _is_under(place: Path | httpx.URL, root: Path | httpx.URL) -> bool:
+    if isinstance(place, Path) or isinstance(root, Path):
+        return isinstance(place, Path) and isinstance(root, Path) and place.is_relative_to(root)
+    # `path` is decoded, so this also catches dots that only the far server would resolve.
+    climbs = any(part.partition(";")[0] == ".." for part in place.path.replace("\\", "/").split("/"))
+    same_server = (place.scheme, place.host, place.port) == (root.scheme, root.host, root.port)
+    return same_server and not climbs and f"{place.path}/".startswith(root.path.rstrip("/") + "/")

@@ -1,0 +1,87 @@
+"""What a platform tells reelpick. Any order and any repetition of the same events gives the same state."""
+
+import uuid
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from reelpick.schemas.limits import MAX_DURATION_S, MAX_ID_LENGTH
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except OverflowError as error:
+        raise ValueError("the time is out of range") from error
+
+
+def to_microseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def from_microseconds(count: int) -> datetime:
+    return _EPOCH + count * _MICROSECOND
+
+
+Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^/\x00-\x1f\x7f]+$")]
+Category = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00-\x1f\x7f]+$")]
+Seconds = Annotated[float, Field(ge=0, le=MAX_DURATION_S, allow_inf_nan=False)]
+Moment = Annotated[datetime, AfterValidator(_in_utc)]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Labels(Message):
+    category: Category | None = None
+    recommendable: bool = False
+
+
+class GifSpan(Message):
+    video_id: Id
+    start_s: Seconds
+    end_s: Seconds
+    created_at: Moment | None = None
+
+    @model_validator(mode="after")
+    def _ends_after_it_starts(self) -> Self:
+        if self.end_s <= self.start_s:
+            raise ValueError(f"end_s ({self.end_s:g}) must be after start_s ({self.start_s:g})")
+        return self
+
+
+class Event(Message):
+    event_id: Id = Field(default_factory=lambda: uuid.uuid4().hex)
+    occurred_at: Moment = Field(default_factory=lambda: datetime.now(UTC))
+
+    @property
+    def at_us(self) -> int:
+        return to_microseconds(self.occurred_at)
+
+
+class VideoUploaded(Event, Labels):
+    video_id: Id
+    uri: str | None = None  # None when the bytes come with the event.
+
+
+class VideoDeleted(Event):
+    video_id: Id
+
+
+class GifCreated(Event, GifSpan):
+    user_id: Id
+    gif_id: Id
+
+
+class GifDeleted(Event):
+    user_id: Id
+    gif_id: Id
+
+
+class UserDeleted(Event):
+    user_id: Id

@@ -1,0 +1,76 @@
+"""The HTTP application: its routes, and how errors become answers."""
+
+import errno
+from importlib.metadata import version
+
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from reelpick.schemas.errors import InputError, NotFoundError, NotReadyError, ReelpickError, TooLargeError
+from reelpick.schemas.limits import MAX_JSON_BYTES
+from reelpick.services.context import AsAnyone, Service
+from reelpick.services.routes import highlights, previews, users, videos
+
+_STATUS = {NotFoundError: 404, NotReadyError: 409, TooLargeError: 413}
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(title="reelpick", version=version("reelpick"), redoc_url=None)
+    app.state.service = service
+    app.add_middleware(_BoundedBodies)
+    for module in (highlights, previews, users, videos):
+        app.include_router(module.router)
+
+    @app.get("/healthz", tags=["probes"])
+    async def alive() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/readyz", tags=["probes"])
+    def ready(service: AsAnyone) -> dict[str, str]:
+        """The database answers, and the index has caught up with it."""
+        service.index.catch_up()
+        return {"status": "ok", "model": service.scorer.version}
+
+    @app.exception_handler(ReelpickError)
+    async def refuse(_request: Request, error: ReelpickError) -> JSONResponse:
+        detail = error.cause if isinstance(error, InputError) else str(error)  # Paths are the service's own.
+        return JSONResponse({"detail": detail}, _STATUS.get(type(error), 422))
+
+    @app.exception_handler(RequestValidationError)
+    async def name_fields(_request: Request, error: RequestValidationError) -> JSONResponse:
+        """One line that names each field. It does not echo the input, which may be huge or not be JSON."""
+        faults = (f"{'.'.join(map(str, fault['loc'])) or 'body'}: {fault['msg']}" for fault in error.errors()[:10])
+        return JSONResponse({"detail": "; ".join(faults).encode(errors="replace").decode()}, 422)
+
+    @app.exception_handler(OSError)
+    async def full_disk(_request: Request, error: OSError) -> JSONResponse:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise error
+        return JSONResponse({"detail": "the service's disk is full"}, 507)
+
+    return app
+
+
+class _BoundedBodies:
+    """Every body but a video's bytes is read into memory, before the token is checked, so is kept small."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        size = 0
+
+        async def bounded() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > MAX_JSON_BYTES:
+                raise HTTPException(413, f"a JSON body may have at most {MAX_JSON_BYTES:,} bytes")
+            return message
+
+        is_upload = scope.get("method") == "PUT" and scope["path"].startswith("/v1/videos/")
+        streamed = is_upload and "application/json" not in Headers(scope=scope).get("content-type", "").lower()
+        await self._app(scope, receive if streamed else bounded, send)

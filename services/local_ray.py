@@ -1,0 +1,50 @@
+"""A private Ray on this machine that contacts nothing outside it."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    # Without this Ray opens a socket to a public address to find its own, and then listens on that.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_AUTH_MODE": "token",  # Guards the dashboard and Ray's own ports.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run` Ray would copy the working folder and install it.
+    "HF_HUB_OFFLINE": "1",  # Replicas are given the backbone as a folder.
+}
+
+
+def isolate_ray(home: Path) -> None:
+    """Call this before Ray is imported: it reads some of these settings then."""
+    if "ray" in sys.modules:
+        raise RuntimeError("Ray was imported before its network settings were made")
+    home.mkdir(0o700, exist_ok=True)
+    # Even with usage statistics off, Ray asks cloud metadata addresses unless this file is in its home.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    if "PYTHONUSERBASE" not in os.environ:  # So that replicas still find what `pip install --user` put there.
+        import site
+
+        os.environ["PYTHONUSERBASE"] = site.getuserbase()
+    os.environ.update(_QUIET, HOME=str(home))
+
+
+@contextmanager
+def local_ray(dashboard_port: int) -> Iterator[None]:
+    import ray
+
+    ray.init(
+        address="local",
+        _node_ip_address="127.0.0.1",
+        include_dashboard=dashboard_port > 0,
+        dashboard_port=dashboard_port or None,
+        object_store_memory=2**28,  # Only small messages pass through it.
+        logging_level=logging.WARNING,
+    )
+    try:
+        yield
+    finally:
+        ray.shutdown()

@@ -1,0 +1,104 @@
+"""Users' GIFs, and what is held about a user."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import APIRouter, Query
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
+
+from reelpick.pipelines.history import gif_status
+from reelpick.schemas.errors import NotFoundError, ReelpickError
+from reelpick.schemas.events import GifCreated, GifDeleted, GifSpan, Id, UserDeleted, from_microseconds
+from reelpick.services.context import AsReader, AsWriter, Service
+from reelpick.storage.tables import Record
+
+router = APIRouter(prefix="/v1/users/{user}", tags=["users"])
+
+
+class Gif(BaseModel):
+    gif_id: str
+    video_id: str
+    start_s: float
+    end_s: float
+    created_at: datetime
+    status: str = Field(description="`counted`, `waiting` for its video to be ready, or `outside` that video")
+
+
+class User(BaseModel):
+    user_id: str
+    model: str
+    z_h: list[float] | None
+    gifs: list[Gif]
+
+
+class Neighbour(BaseModel):
+    user_id: str
+    similarity: float
+
+
+class Neighbours(BaseModel):
+    users: list[Neighbour]
+
+
+@router.put("/gifs/{gif}")
+def put_gif(service: AsWriter, user: Id, gif: Id, span: GifSpan) -> Gif:
+    """Record a GIF. If its video is ready, the user's next answer reflects it."""
+    event = GifCreated(user_id=user, gif_id=gif, **dict(span))
+    video = service.store.videos.get_many([span.video_id]).get(span.video_id)
+    ready = video is not None and video.status == "ready"
+    if video is not None and ready and span.start_s >= video.duration_s:
+        raise ReelpickError(f"start_s ({span.start_s:g}) is past the end of the video ({video.duration_s:g} s)")
+    service.store.users.add_gif(event)
+    service.histories.current(user)
+    fields: dict[str, Any] = dict(span) | {"created_at": span.created_at or event.occurred_at}
+    return Gif(gif_id=gif, status="counted" if ready else "waiting", **fields)
+
+
+@router.delete("/gifs/{gif}", status_code=204)
+def delete_gif(service: AsWriter, user: Id, gif: Id) -> None:
+    service.store.users.delete_gif(GifDeleted(user_id=user, gif_id=gif))
+    service.histories.current(user)
+
+
+@router.get("")
+def get_user(service: AsWriter, user: Id) -> User:
+    """Everything held about a user. The read-only token may not see it."""
+    gifs = [_describe(gif) for gif in service.store.users.history(user)]
+    if not gifs:
+        raise NotFoundError(f"nothing is held about user {user!r}")
+    z_h = _z_h(service, user)
+    return User(user_id=user, model=service.scorer.version, z_h=None if z_h is None else z_h.tolist(), gifs=gifs)
+
+
+@router.delete("", status_code=204)
+def erase_user(service: AsWriter, user: Id) -> None:
+    service.store.users.erase(UserDeleted(user_id=user))
+    service.index.catch_up()
+
+
+@router.get("/similar")
+def similar_users(service: AsReader, user: Id, top: Annotated[int, Query(ge=1, le=1000)] = 10) -> Neighbours:
+    """The users whose z_h is nearest. A user with no history has none."""
+    z_h = _z_h(service, user)
+    nearest = [] if z_h is None else service.index.nearest(z_h, top + 1)
+    others = [Neighbour(user_id=other, similarity=product) for other, product in nearest if other != user]
+    return Neighbours(users=others[:top])
+
+
+def _z_h(service: Service, user_id: str) -> NDArray[np.float32] | None:
+    service.histories.current(user_id)
+    head = service.store.users.head(user_id)
+    return None if head is None else service.index.z_h(head.number)
+
+
+def _describe(gif: Record) -> Gif:
+    return Gif(
+        gif_id=gif.gif_id,
+        video_id=gif.video_id,
+        start_s=gif.start_s,
+        end_s=gif.end_s,
+        created_at=from_microseconds(gif.created_us),
+        status=gif_status(gif),
+    )

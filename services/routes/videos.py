@@ -1,0 +1,84 @@
+"""Uploading, labelling and deleting videos."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field, ValidationError
+
+from reelpick.schemas.events import Category, Id, Labels, VideoDeleted, VideoUploaded
+from reelpick.services.context import AsReader, AsWriter, Service
+from reelpick.storage.library import check_size
+
+router = APIRouter(prefix="/v1/videos", tags=["videos"])
+
+
+class Link(Labels):
+    uri: Annotated[str, Field(min_length=1, max_length=8192)]
+
+
+class Video(BaseModel):
+    video_id: str
+    status: Literal["queued", "processing", "ready", "failed"]
+    reason: str | None
+    category: str | None
+    recommendable: bool
+    duration_s: float | None
+    width: int | None
+    height: int | None
+
+
+_BODIES = {
+    "application/octet-stream": {"schema": {"type": "string", "format": "binary"}},
+    "application/json": {"schema": Link.model_json_schema()},
+}
+
+
+@router.put("/{video}", status_code=202, openapi_extra={"requestBody": {"required": True, "content": _BODIES}})
+async def upload_video(
+    service: AsWriter, request: Request, video: Id, category: Category | None = None, recommendable: bool = False
+) -> Video:
+    """Send the file's bytes, or JSON with a `uri` to read them from. The answer comes once it is durable."""
+    event = VideoUploaded(video_id=video, category=category, recommendable=recommendable)
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if kind.startswith("multipart/"):
+        raise HTTPException(415, "send the file's bytes as the whole body, not as a form")
+    if kind == "application/json":
+        try:
+            link = Link.model_validate_json(await request.body())
+        except ValidationError as error:
+            raise RequestValidationError(error.errors()) from error
+        service.fetcher.check(link.uri)
+        await run_in_threadpool(
+            service.store.videos.upload, event.model_copy(update=link.model_dump(exclude_unset=True))
+        )
+    else:
+        check_size(int(request.headers.get("content-length", 0)))
+        with service.store.library.receive() as incoming:
+            async for chunk in request.stream():
+                await run_in_threadpool(incoming.write, chunk)
+            await run_in_threadpool(service.store.videos.upload, event, incoming)
+    return await run_in_threadpool(_describe, service, video)
+
+
+@router.get("/{video}")
+def get_video(service: AsReader, video: Id) -> Video:
+    return _describe(service, video)
+
+
+@router.patch("/{video}")
+def relabel_video(service: AsWriter, video: Id, labels: Labels) -> Video:
+    """Change the labels that are given, without processing the video again."""
+    service.store.videos.relabel(video, labels)
+    return _describe(service, video)
+
+
+@router.delete("/{video}", status_code=204)
+def delete_video(service: AsWriter, video: Id) -> None:
+    """Remove its files and previews. GIFs cut from it stop counting."""
+    service.store.videos.delete(VideoDeleted(video_id=video))
+
+
+def _describe(service: Service, video_id: str) -> Video:
+    return Video.model_validate(service.store.videos.get(video_id), from_attributes=True)
