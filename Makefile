@@ -11,7 +11,7 @@ unexport VIDEO
 
 .PHONY: install demo test lint bench
 install: $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[$(EXTRA)]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[$(EXTRA)]'
 	$(BIN)/python -c "from reelpick.models.hub import find_backbone as find; \
 	from reelpick.schemas.presets import PRESETS; \
 	[find(name) for name in [PRESETS['default'].backbone, *'$(BACKBONES)'.split()]]"

@@ -9,6 +9,7 @@ import numpy as np
 
 from reelpick.media.container import decode_packet, open_video, read_packets
 from reelpick.media.timeline import Timeline
+from reelpick.media.vp9 import without_deblocking
 
 # Reading past this many packets costs less than a seek.
 _SEEK_PACKETS = 200
@@ -20,7 +21,7 @@ class Reader:
     def __init__(self, timeline: Timeline, *, threads: int = 0, deblock: bool = True) -> None:
         self._timeline = timeline
         self._threads = threads
-        self._options: dict[str, str] = {} if deblock else {"skip_loop_filter": "all"}
+        self._deblock = deblock
         self._stack = ExitStack()
         self._rewind()
 
@@ -38,6 +39,8 @@ class Reader:
             decoder.flush_buffers()
         for packet in chain(islice(self._packets, last - key + 1), [None]):
             if packet is not None:
+                if not self._deblock and decoder.name == "vp9":
+                    packet = av.Packet(without_deblocking(bytes(packet)))
                 packet.pts = self._next
                 # dav1d reads this once, as it opens, and would go on to skip wanted frames.
                 if decoder.name != "libdav1d":
@@ -52,7 +55,8 @@ class Reader:
         self._container, self._stream = self._stack.enter_context(open_video(self._timeline.path))
         self._stream.cctx.thread_type = "AUTO"
         self._stream.cctx.thread_count = self._threads
-        self._stream.cctx.options.update(self._options)
+        if not self._deblock:
+            self._stream.cctx.options["skip_loop_filter"] = "all"
         self._packets = read_packets(self._container, self._stream)
         self._next = 0
 

@@ -100,7 +100,7 @@ def _read(path: Path, _identity: tuple[int, ...]) -> Timeline:
             is_shown = np.isin(np.arange(len(time_s)), order)
             time_s[order] = slots
     else:
-        time_s = pts_ * tick_s
+        time_s = pts_.astype(np.float64) * tick_s
         if kind in _JOINABLE:
             time_s = _close_seams(time_s, _decoding_clock(dts_, tick_s, frame_s), frame_s)
 

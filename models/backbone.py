@@ -9,6 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from reelpick.models.dense import Dense
 from reelpick.models.dinov2 import Dinov2
 from reelpick.schemas.errors import ReelpickError
 
@@ -40,8 +41,10 @@ class Backbone:
             self.dtype = torch.bfloat16
         try:
             network = _load(folder, size).eval().requires_grad_(False).to(device, self.dtype)
-            if isinstance(network, Dinov2) and device.type == "cpu" and platform.machine() in ("x86_64", "AMD64"):
-                _pack_linears(network)
+            if device.type == "cpu" and platform.machine() in ("x86_64", "AMD64"):
+                for layer in network.modules():
+                    if isinstance(layer, Dense):
+                        layer.pack()
             self._network = network
             self.width = self(torch.zeros(1, size, size, 3, dtype=torch.uint8)).shape[1]
         except (OSError, KeyError, ValueError, RuntimeError, SafetensorError) as error:
@@ -64,23 +67,3 @@ def _load(folder: Path, size: int) -> nn.Module:
         return TimmBackbone(folder, size) if "pretrained_cfg" in config else TransformersBackbone(folder)
     except ImportError as error:
         raise ReelpickError(f"{folder}: backbones other than DINOv2 need the `backbones` extra") from error
-
-
-class _PackedLinear(nn.Module):
-    """A linear layer run by oneDNN on weights laid out for it. On AMD that halves the time of fp32."""
-
-    def __init__(self, layer: nn.Linear) -> None:
-        super().__init__()
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, 1024)
-        self._bias = layer.bias
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self._bias, "none", [], "")
-
-
-def _pack_linears(module: nn.Module) -> None:
-    for name, child in module.named_children():
-        if isinstance(child, nn.Linear):
-            setattr(module, name, _PackedLinear(child))
-        else:
-            _pack_linears(child)

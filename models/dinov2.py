@@ -10,14 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from reelpick.models.dense import Dense
+
 _PIXEL_MEAN = torch.tensor([0.485, 0.456, 0.406]) * 255
 _PIXEL_STD = torch.tensor([0.229, 0.224, 0.225]) * 255
-
-
-def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
-    layer = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
-    layer.weight, layer.bias = nn.Parameter(weight.contiguous()), nn.Parameter(bias)
-    return layer
 
 
 def _norm(weights: dict[str, Tensor], name: str, eps: float) -> nn.LayerNorm:
@@ -30,17 +26,17 @@ class Block(nn.Module):
     def __init__(self, weights: dict[str, Tensor], name: str, heads: int, eps: float) -> None:
         super().__init__()
 
-        def scaled(layer: str, scale_name: str) -> nn.Linear:
+        def scaled(layer: str, scale_name: str) -> Dense:
             scale = weights[f"{name}.{scale_name}.lambda1"]
-            return _linear(weights[f"{name}.{layer}.weight"] * scale[:, None], weights[f"{name}.{layer}.bias"] * scale)
+            return Dense(weights[f"{name}.{layer}.weight"] * scale[:, None], weights[f"{name}.{layer}.bias"] * scale)
 
         parts = [f"{name}.attention.attention.{part}" for part in ("query", "key", "value")]
         self.heads = heads
         self.norm1 = _norm(weights, f"{name}.norm1", eps)
-        self.qkv = _linear(*(torch.cat([weights[f"{p}.{kind}"] for p in parts]) for kind in ("weight", "bias")))
+        self.qkv = Dense(*(torch.cat([weights[f"{p}.{kind}"] for p in parts]) for kind in ("weight", "bias")))
         self.project = scaled("attention.output.dense", "layer_scale1")
         self.norm2 = _norm(weights, f"{name}.norm2", eps)
-        self.expand = _linear(weights[f"{name}.mlp.fc1.weight"], weights[f"{name}.mlp.fc1.bias"])
+        self.expand = Dense(weights[f"{name}.mlp.fc1.weight"], weights[f"{name}.mlp.fc1.bias"], gelu=True)
         self.contract = scaled("mlp.fc2", "layer_scale2")
 
     def forward(self, tokens: Tensor, keep: int | None) -> Tensor:
@@ -52,7 +48,7 @@ class Block(nn.Module):
         else:
             attended = functional.scaled_dot_product_attention(query, key, value)
         tokens = self.project(attended.transpose(1, 2).flatten(2)).add_(tokens[:, :keep])
-        return self.contract(functional.gelu(self.expand(self.norm2(tokens)))).add_(tokens)
+        return self.contract(self.expand(self.norm2(tokens))).add_(tokens)
 
 
 class Dinov2(nn.Module):
@@ -63,7 +59,7 @@ class Dinov2(nn.Module):
         kernel = weights["embeddings.patch_embeddings.projection.weight"].permute(0, 2, 3, 1) / _PIXEL_STD
         bias = weights["embeddings.patch_embeddings.projection.bias"]
         # Pixels come in centred on 128, which bf16 holds exactly.
-        self.embed = _linear(kernel.flatten(1), bias + (kernel * (128 - _PIXEL_MEAN)).sum((1, 2, 3)))
+        self.embed = Dense(kernel.flatten(1), bias + (kernel * (128 - _PIXEL_MEAN)).sum((1, 2, 3)))
 
         positions = weights["embeddings.position_embeddings"]
         side = round((positions.shape[1] - 1) ** 0.5)
