@@ -2,16 +2,18 @@
 
 import io
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from fractions import Fraction
-from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import av
-from av.filter import Graph
-from av.video.reformatter import ColorRange, Colorspace
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from reelpick.media.clip import pictures_at
+from reelpick.media.palette import quantise
+from reelpick.media.picture import Picture
+from reelpick.media.threads import in_order
 from reelpick.media.timeline import Timeline, read_timeline
 from reelpick.schemas.results import PreviewFormat
 
@@ -31,8 +33,8 @@ def render_preview(path: Path, start_s: float, end_s: float, format: PreviewForm
     count = max(1, round((end_s - start_s) * rate))
     times = [start_s + (end_s - start_s) * (index + 0.5) / count for index in range(count)]
     pictures = pictures_at(timeline, times, _VIDEO_SIDE if format == "mp4" else _IMAGE_SIDE)
-    frames = (_timed(av.VideoFrame.from_ndarray(picture, "rgb24"), at, rate) for at, picture in enumerate(pictures))
-    return {"gif": _gif, "webp": _webp, "mp4": _mp4}[format](frames, rate)
+    with closing(in_order(iter, [pictures], 1)) as ahead:  # Decoded on another thread, while this one encodes.
+        return {"gif": _gif, "webp": _webp, "mp4": _mp4}[format](ahead, rate)
 
 
 def _video_rate(timeline: Timeline, start_s: float, end_s: float) -> Fraction:
@@ -42,48 +44,33 @@ def _video_rate(timeline: Timeline, start_s: float, end_s: float) -> Fraction:
     return Fraction(round(rate / max(1, round(rate / _VIDEO_RATE))))
 
 
-def _timed(frame: av.VideoFrame, index: int, rate: Fraction) -> av.VideoFrame:
-    frame.pts, frame.duration, frame.time_base = index, 1, 1 / rate
-    return frame
+def _yuv(pictures: Iterator[Picture], matrix: Colorspace) -> Iterator[av.VideoFrame]:
+    scaler = VideoReformatter()
+    for picture in pictures:
+        frame = av.VideoFrame.from_numpy_buffer(picture, "rgb24")
+        yield scaler.reformat(
+            frame, format="yuv420p", dst_colorspace=matrix, dst_color_range=ColorRange.MPEG, threads=1
+        )
 
 
-def _gif(frames: Iterator[av.VideoFrame], rate: Fraction) -> bytes:
-    """One palette fitted to the whole span. Ordered dithering holds still from frame to frame."""
-    first = next(frames)
-    graph = Graph()
-    source, split = graph.add_buffer(first, time_base=1 / rate), graph.add("split")
-    palette = graph.add("palettegen")
-    mapping = graph.add("paletteuse", dither="bayer", bayer_scale="4", diff_mode="rectangle")
-    source.link_to(split)
-    split.link_to(mapping, 0, 0)
-    split.link_to(palette, 1, 0)
-    palette.link_to(mapping, 0, 1)
-    mapping.link_to(graph.add("buffersink"))
-    graph.configure()
-    count = 0
-    for frame in chain([first], frames):
-        graph.vpush(frame)
-        count += 1
-    graph.vpush(None)
+def _gif(pictures: Iterator[Picture], rate: Fraction) -> bytes:
+    palette, indexed = quantise(list(pictures))
     buffer = io.BytesIO()
     with av.open(buffer, "w", "gif") as output:
-        _encode(output, "gif", (_timed(graph.vpull(), index, rate) for index in range(count)), rate, {})
+        _encode(output, "gif", (av.VideoFrame.from_ndarray((each, palette), "pal8") for each in indexed), rate, {})
     return buffer.getvalue()
 
 
-def _webp(frames: Iterator[av.VideoFrame], rate: Fraction) -> bytes:
+def _webp(pictures: Iterator[Picture], rate: Fraction) -> bytes:
     buffer = io.BytesIO()
     with av.open(buffer, "w", "webp", container_options={"loop": "0"}) as output:
-        frames = (frame.reformat(format="yuv420p", dst_color_range=ColorRange.MPEG) for frame in frames)
+        frames = _yuv(pictures, Colorspace.ITU601)
         _encode(output, "libwebp", frames, rate, {"quality": "70", "compression_level": "2"})
     return buffer.getvalue()
 
 
-def _mp4(frames: Iterator[av.VideoFrame], rate: Fraction) -> bytes:
-    frames = (
-        frame.reformat(format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG)
-        for frame in frames
-    )
+def _mp4(pictures: Iterator[Picture], rate: Fraction) -> bytes:
+    frames = _yuv(pictures, Colorspace.ITU709)
     colours = {"colorspace": "bt709", "color_primaries": "bt709", "color_trc": "bt709", "color_range": "tv"}
     with TemporaryDirectory() as folder:  # Moving the index to the front, to play while loading, needs a file.
         path = Path(folder, "preview.mp4")
@@ -101,9 +88,10 @@ def _encode(
 ) -> None:
     stream = output.add_stream(codec, rate, options)
     assert isinstance(stream, av.VideoStream)
-    for frame in frames:
-        if frame.pts == 0:
+    for index, frame in enumerate(frames):
+        frame.pts, frame.duration, frame.time_base = index, 1, 1 / rate
+        if index == 0:
             stream.cctx.width, stream.cctx.height = frame.width, frame.height
-            stream.cctx.pix_fmt = frame.format.name
+            stream.cctx.pix_fmt, stream.cctx.thread_type = frame.format.name, "AUTO"
         output.mux(stream.encode(frame))
     output.mux(stream.encode(None))

@@ -1,0 +1,68 @@
+import ipaddress
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+from footage import CLIPS, difference, montage, play, require
+from running import Running, eventually, free_port
+
+
+def test_everything_acknowledged_survives_a_kill(tmp_path, mixed):
+    long = montage(tmp_path / "long.mp4", [("street", 0, 10)] * 6, options={"preset": "ultrafast"})
+    with Running(tmp_path / "data") as first:
+        first.upload("mixed", mixed)
+        first.settled("mixed")
+        first.cut("before", "1", "mixed", 4, 5)
+        answer, user = first.highlights("before", "mixed"), first.api.get("/v1/users/before").json()
+        first.upload("long", long)
+        first.upload("car", CLIPS["car"])
+        first.cut("waiting", "1", "car", 0, 1)
+        eventually(lambda: first.status("long") == "processing")
+        assert first.status("car") == "queued"
+        family, replicas = first.family(), first.replicas("")
+        first.process.kill()
+        eventually(lambda: not any(map(is_alive, replicas)), 30)
+
+    with Running(tmp_path / "data", port=first.port) as second:
+        assert second.api.get("/v1/users/before").json() == user
+        assert httpx.get(answer["highlights"][0]["preview"], trust_env=False, timeout=60).status_code == 200
+        assert second.highlights("before", "mixed")["highlights"][0]["score"] == answer["highlights"][0]["score"]
+        assert [second.settled(video)["status"] for video in ("long", "car")] == ["ready", "ready"]
+        assert second.highlights("waiting", "mixed")["highlights"][0]["start_s"] >= 6.4
+    assert second.process.returncode == 0
+    eventually(lambda: not any(map(is_alive, family)))  # Ray's agents take about a minute to notice.
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def test_the_service_talks_only_to_loopback(tmp_path):
+    trace = tmp_path / "trace"
+    wrapper = [require("strace"), "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,sendmmsg", "-o", trace]
+    with Running(tmp_path / "data", f"--dashboard-port={free_port()}", wrapper=wrapper) as service:
+        service.upload("car", CLIPS["car"])
+        service.settled("car")
+        service.api.get(service.highlights("u", "car")["highlights"][0]["preview"]).raise_for_status()
+    targets = set(re.findall(r'port=htons\((\d+)\).*?"([\da-f.:]+)"', trace.read_text()))
+    assert len(targets) > 3
+    outside = {(port, host) for port, host in targets if port == "53" or not is_loopback(host)}
+    assert outside == set()
+
+
+def is_loopback(host):
+    address = ipaddress.ip_address(host)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def test_the_demo_leaves_two_different_previews(tmp_path):
+    subprocess.run([sys.executable, Path(__file__).parents[1] / "examples" / "demo.py", "--out", tmp_path], check=True)
+    street, cartoon = (play((tmp_path / f"{user}-fan.gif").read_bytes())[0][0] for user in ("street", "cartoon"))
+    assert difference(street, cartoon) > 20
+    assert (tmp_path / "index.html").read_text().count("<img") == 2
