@@ -8,6 +8,6 @@
 
 from reelpick.detector import Detector, History, detect
 from reelpick.schemas.errors import InputError, ReelpickError
-from reelpick.schemas.results import Curve, Highlight, Result
+from reelpick.schemas.results import Curve, Highlight, Result, Summary
 
-__all__ = ["Curve", "Detector", "Highlight", "History", "InputError", "ReelpickError", "Result", "detect"]
+__all__ = ["Curve", "Detector", "Highlight", "History", "InputError", "ReelpickError", "Result", "Summary", "detect"]

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from reelpick.commands import detect, predict, serve
+from reelpick.commands import detect, evaluate, predict, serve, summarize, tables, train
 from reelpick.commands.common import BAD_INPUT, complain
 from reelpick.schemas.errors import ReelpickError
 
@@ -15,7 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="reelpick", description="Personalised video highlights.")
     parser.add_argument("--version", action="version", version=f"reelpick {version('reelpick')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (detect, predict, serve):
+    for module in (detect, summarize, serve, train, predict, evaluate, tables):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

@@ -8,11 +8,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reelpick.schemas.presets import choose_preset
-from reelpick.schemas.results import DEFAULT_LENGTH_S, DEFAULT_TOP, PreviewFormat, Result, Wish
+from reelpick.schemas.results import DEFAULT_LENGTH_S, DEFAULT_RATIO, DEFAULT_TOP, PreviewFormat, Result, Summary, Wish
 
 if TYPE_CHECKING:
     from reelpick.models.base import State
+    from reelpick.pipelines.rank import EncodedVideo
     from reelpick.pipelines.spans import Span
     from reelpick.schemas.features import VideoFeatures
 
@@ -32,28 +32,33 @@ class History:
 class Detector:
     """A loaded backbone and model.
 
+    `model` is a trained model's folder, and `category_model` one that supplies the generic part of the score.
     `cache` is a folder for features, True for the user's own cache folder, or False for none.
     `progress` None shows a bar on a terminal only.
     """
 
     def __init__(
         self,
-        preset: str = "default",
+        preset: str | None = None,
         *,
+        model: File | None = None,
+        category_model: File | None = None,
         backbone: str | None = None,
         device: str | None = None,
         cache: File | bool = True,
         progress: bool | None = None,
     ) -> None:
-        from reelpick.pipelines.cache import default_cache
-        from reelpick.pipelines.extract import Extractor
+        from reelpick.pipelines.cache import choose_cache
+        from reelpick.pipelines.extractors import open_extractor
         from reelpick.pipelines.outputs import OutputNames
-        from reelpick.pipelines.scorer import Scorer
+        from reelpick.pipelines.scorer import Scorer, preset_for
 
-        self.extractor = Extractor(choose_preset(preset, backbone), device)
-        self.scorer = Scorer.untrained(self.extractor.spec)
+        folder = Path(model) if model else None
+        self.extractor = open_extractor(preset_for(folder, preset, backbone), device)
+        self.scorer = Scorer.load(folder, self.extractor.spec)
         self.names = OutputNames()
-        self._cache = (default_cache() if cache else None) if isinstance(cache, bool) else Path(cache)
+        self._specialist = Scorer.load(Path(category_model), self.extractor.spec) if category_model else None
+        self._cache = choose_cache(cache)
         self._progress = progress
 
     def features(self, video: File) -> "VideoFeatures":
@@ -100,15 +105,11 @@ class Detector:
         """Previews are written only into `out`. The plot goes there too, or else into the current folder."""
         from reelpick.media.preview import render_preview
         from reelpick.pipelines.outputs import save
-        from reelpick.pipelines.rank import EncodedVideo, rank
+        from reelpick.pipelines.rank import rank
 
         wish = Wish(top, length_s, format)
-        if not isinstance(history, History):
-            history = self.encode_history(history or ())
-        if history.model != self.scorer.version:
-            raise ValueError(f"this history was encoded by {history.model}, not by {self.scorer.version}")
         path, folder, places = Path(video), Path(out or "."), itertools.count(1)
-        features = self.features(path)
+        user, encoded = self._user(history), self._video(path)
 
         def preview(span: "Span") -> str | None:
             if out is None:
@@ -116,14 +117,56 @@ class Detector:
             name = f"{self.names.stem(path, folder)}-{next(places)}.{format}"
             return save(folder / name, render_preview(path, span.start_s, span.end_s, format))
 
-        encoded = EncodedVideo(features, self.scorer.encode_video(features))
-        result = rank(self.scorer, os.fspath(video), encoded, history.state, wish, preview, with_curve=True)
+        result = rank(self.scorer, os.fspath(video), encoded, user, wish, preview, with_curve=True)
         if plot and result.curve:
             from reelpick.media.plot import draw_plot
 
             picture = draw_plot(path, result, result.curve)
             return replace(result, plot=save(folder / f"{self.names.stem(path, folder)}-scores.png", picture))
         return result
+
+    def summarize(
+        self,
+        video: File,
+        out: File,
+        history: History | File | Iterable[File] | None = None,
+        *,
+        ratio: float = DEFAULT_RATIO,
+    ) -> Summary:
+        """Write an MP4 of the video's best shots, with their sound, that lasts at most `ratio` of it."""
+        from reelpick.media.summary import render_summary
+        from reelpick.pipelines.outputs import saving
+        from reelpick.pipelines.spans import probability
+        from reelpick.pipelines.summary import check_ratio, choose_shots
+
+        check_ratio(ratio)
+        user, encoded = self._user(history), self._video(Path(video))
+        features = encoded.features
+        scores = probability(self.scorer.score(encoded.state, self.scorer.no_history if user is None else user))
+        spans = choose_shots(scores, features.step_s, features.duration_s, features.cuts, ratio)
+        with saving(Path(out), [Path(video), *self.names.protected]) as partial:
+            render_summary(Path(video), spans, partial)
+        personalised = user is not None and self.scorer.model.personalises
+        spans = [(round(start_s, 3), round(end_s, 3)) for start_s, end_s in spans]
+        return Summary(
+            os.fspath(video), round(features.duration_s, 3), personalised, encoded.model, spans, os.fspath(out)
+        )
+
+    def _user(self, history: History | File | Iterable[File] | None) -> "State | None":
+        if not isinstance(history, History):
+            history = self.encode_history(history or ())
+        if history.model != self.scorer.version:
+            raise ValueError(f"this history was encoded by {history.model}, not by {self.scorer.version}")
+        return history.state
+
+    def _video(self, path: Path) -> "EncodedVideo":
+        from reelpick.pipelines.rank import EncodedVideo
+
+        features = self.features(path)
+        video = EncodedVideo(features, self.scorer.encode_video(features), self.scorer.version)
+        if self._specialist:
+            return video.advised_by(self.scorer, self._specialist, self._specialist.encode_video(features))
+        return video
 
 
 def detect(
@@ -135,14 +178,17 @@ def detect(
     format: PreviewFormat = "gif",
     out: File | None = None,
     plot: bool = False,
-    preset: str = "default",
+    preset: str | None = None,
+    model: File | None = None,
     backbone: str | None = None,
     device: str | None = None,
     cache: File | bool = True,
 ) -> Result:
     """The moments of a video that the maker of `history` would have cut. See `Detector` for the options."""
     cache = cache if isinstance(cache, bool) else os.fspath(cache)
-    detector = _shared_detector(preset, backbone=backbone, device=device, cache=cache)
+    detector = _shared_detector(
+        preset, model=os.fspath(model) if model else None, backbone=backbone, device=device, cache=cache
+    )
     return detector.detect(video, history, top=top, length_s=length_s, format=format, out=out, plot=plot)
 
 

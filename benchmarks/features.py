@@ -15,7 +15,7 @@ from peers import BATCH, DECODERS, EagerBackbone
 from reelpick.media import timeline
 from reelpick.media.sampler import sample_frames
 from reelpick.models.backbone import cpu_has_bf16
-from reelpick.pipelines.extract import Extractor
+from reelpick.pipelines.extractors import open_extractor
 from reelpick.schemas.features import VideoFeatures
 from reelpick.schemas.presets import PRESETS
 
@@ -39,7 +39,7 @@ def main() -> None:
             times.append(time.perf_counter() - start)
         return min(times)
 
-    extractor, eager = Extractor(PRESET, "cpu"), EagerBackbone(PRESET)
+    extractor, eager = open_extractor(PRESET, "cpu"), EagerBackbone(PRESET)
 
     def decode(path: Path) -> list:
         return list(sample_frames(timeline.read_timeline(path), PRESET.step_s, PRESET.size, extractor.threads))

@@ -3,29 +3,37 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
+from av import FFmpegError
 from av.video.reformatter import Interpolation
 
+from reelpick.media.container import unreadable
 from reelpick.media.picture import Painter, Picture, displayed_size
 from reelpick.media.reader import Reader, frames_between
 from reelpick.media.timeline import Timeline
 from reelpick.schemas.errors import InputError
 
 
-def pictures_at(timeline: Timeline, times_s: Sequence[float], longest_side: int) -> Iterator[Picture]:
-    """What is on screen at each of some rising times. A damaged frame is covered by its neighbour."""
+def pictures_at(timeline: Timeline, times_s: Sequence[float], size: int | tuple[int, int]) -> Iterator[Picture]:
+    """What is on screen at each of some rising times. A damaged frame is covered by its neighbour.
+
+    `size` is a width and height, or the longest side that the video's own shape may have.
+    """
     packets = [int(timeline.shown[timeline.on_screen(time_s)]) for time_s in times_s]
     due = timeline.time_s[packets].tolist()
     done, painter = 0, None
     picture: Picture | None = None
-    with closing(Reader(timeline)) as reader:
-        for packet, frame in frames_between(reader, timeline, packets):
-            painter = painter or Painter(
-                *_fit(displayed_size(frame, timeline.pixel_aspect), longest_side), Interpolation.BICUBIC
-            )
-            before, picture = picture, painter.paint(frame)
-            while done < len(due) and due[done] <= timeline.time_s[packet]:
-                yield before if before is not None and due[done] < timeline.time_s[packet] else picture
-                done += 1
+    try:
+        with closing(Reader(timeline)) as reader:
+            for packet, frame in frames_between(reader, timeline, packets):
+                if painter is None:
+                    sides = _fit(displayed_size(frame, timeline.pixel_aspect), size) if isinstance(size, int) else size
+                    painter = Painter(*sides, Interpolation.BICUBIC)
+                before, picture = picture, painter.paint(frame)
+                while done < len(due) and due[done] <= timeline.time_s[packet]:
+                    yield before if before is not None and due[done] < timeline.time_s[packet] else picture
+                    done += 1
+    except FFmpegError as error:
+        raise unreadable(timeline.path, error) from error
     if picture is None:
         raise InputError(timeline.path, f"no frame from {times_s[0]:g} s to {times_s[-1]:g} s can be decoded")
     yield from [picture] * (len(due) - done)

@@ -17,7 +17,7 @@ from reelpick.schemas.limits import MAX_PIXELS
 # Self-contained formats only. Playlists (HLS, DASH, concat) name other files, and are left out.
 _FORMATS = (
     "mov,matroska,mpegts,mpeg,avi,flv,asf,ogg,mxf,nut,rm,dv,ivf,obu,yuv4mpegpipe,"
-    "h264,hevc,m4v,mpegvideo,gif,apng,webp_anim,webp_pipe,png_pipe,jpeg_pipe"
+    "h264,hevc,m4v,mpegvideo,gif,apng,webp_anim"
 )
 _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 _STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
@@ -49,7 +49,14 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         for other in container.streams:
             if other.index != stream.index:
                 other.discard = Discard.all
-        yield container, stream
+        try:
+            yield container, stream
+        except av.FFmpegError as error:
+            raise unreadable(path, error) from error
+
+
+def unreadable(path: Path, error: av.FFmpegError) -> InputError:
+    return InputError(path, f"the video cannot be read: {str(error.strerror).lower()}")
 
 
 def read_packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:

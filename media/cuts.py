@@ -22,7 +22,10 @@ def locate_cut(timeline: Timeline, before_s: float, after_s: float) -> tuple[flo
     usual = np.minimum(latest, np.median(timeline.size[anchors]))
     is_burst = sizes >= np.maximum(_BURST * usual, sizes.max() / 3)
     suspects = np.flatnonzero(np.isin(between, timeline.keys) | is_burst)
-    if not len(suspects):
+    # A keyframe that was due anyway may hold the cut, but is no sign of it.
+    gops = np.diff(timeline.time_s[timeline.keys], prepend=-np.inf, append=np.inf)
+    due = timeline.keys[np.isclose(gops[:-1], gops[1:], atol=2e-3)]
+    if np.isin(between[suspects], due).all():
         return float(timeline.shown_s[low]), after_s
     # The B-frames shown just before a suspect are coded from it, so may belong to the new shot for free.
     first = suspects[0]

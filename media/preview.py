@@ -20,6 +20,8 @@ from reelpick.schemas.results import PreviewFormat
 # Raise this when the bytes of a preview change, so that cached ones are rendered again.
 RENDERER_VERSION = 1
 MEDIA_TYPES = {"gif": "image/gif", "webp": "image/webp", "mp4": "video/mp4"}
+H264_OPTIONS = {"preset": "veryfast", "crf": "23", "color_range": "tv"}
+H264_OPTIONS |= dict.fromkeys(("colorspace", "color_primaries", "color_trc"), "bt709")
 
 _IMAGE_SIDE, _VIDEO_SIDE = 480, 720
 _IMAGE_RATE = Fraction(25, 2)  # A GIF counts time in hundredths of a second, and this is eight of them.
@@ -28,7 +30,7 @@ _VIDEO_RATE = 30
 
 def render_preview(path: Path, start_s: float, end_s: float, format: PreviewFormat) -> bytes:
     timeline = read_timeline(path)
-    rate = _video_rate(timeline, start_s, end_s) if format == "mp4" else _IMAGE_RATE
+    rate = video_rate(timeline, start_s, end_s) if format == "mp4" else _IMAGE_RATE
     # The middle of each frame's time, which no rounding can push into the shot before or after.
     count = max(1, round((end_s - start_s) * rate))
     times = [start_s + (end_s - start_s) * (index + 0.5) / count for index in range(count)]
@@ -37,14 +39,14 @@ def render_preview(path: Path, start_s: float, end_s: float, format: PreviewForm
         return {"gif": _gif, "webp": _webp, "mp4": _mp4}[format](ahead, rate)
 
 
-def _video_rate(timeline: Timeline, start_s: float, end_s: float) -> Fraction:
+def video_rate(timeline: Timeline, start_s: float, end_s: float) -> Fraction:
     """The span's own frame rate, or every second or third frame of it, so that motion stays even."""
     count = timeline.on_screen(end_s) - timeline.on_screen(start_s)
     rate = max(count / (end_s - start_s), 10.0)
     return Fraction(round(rate / max(1, round(rate / _VIDEO_RATE))))
 
 
-def _yuv(pictures: Iterator[Picture], matrix: Colorspace) -> Iterator[av.VideoFrame]:
+def to_yuv(pictures: Iterator[Picture], matrix: Colorspace) -> Iterator[av.VideoFrame]:
     scaler = VideoReformatter()
     for picture in pictures:
         frame = av.VideoFrame.from_numpy_buffer(picture, "rgb24")
@@ -64,18 +66,17 @@ def _gif(pictures: Iterator[Picture], rate: Fraction) -> bytes:
 def _webp(pictures: Iterator[Picture], rate: Fraction) -> bytes:
     buffer = io.BytesIO()
     with av.open(buffer, "w", "webp", container_options={"loop": "0"}) as output:
-        frames = _yuv(pictures, Colorspace.ITU601)
+        frames = to_yuv(pictures, Colorspace.ITU601)
         _encode(output, "libwebp", frames, rate, {"quality": "70", "compression_level": "2"})
     return buffer.getvalue()
 
 
 def _mp4(pictures: Iterator[Picture], rate: Fraction) -> bytes:
-    frames = _yuv(pictures, Colorspace.ITU709)
-    colours = {"colorspace": "bt709", "color_primaries": "bt709", "color_trc": "bt709", "color_range": "tv"}
+    frames = to_yuv(pictures, Colorspace.ITU709)
     with TemporaryDirectory() as folder:  # Moving the index to the front, to play while loading, needs a file.
         path = Path(folder, "preview.mp4")
         with av.open(path, "w", container_options={"movflags": "+faststart"}) as output:
-            _encode(output, "libx264", frames, rate, {"preset": "veryfast", "crf": "23", **colours})
+            _encode(output, "libx264", frames, rate, H264_OPTIONS)
         return path.read_bytes()
 
 

@@ -22,6 +22,7 @@ class Reader:
         self._timeline = timeline
         self._threads = threads
         self._deblock = deblock
+        self._seeks = True
         self._stack = ExitStack()
         self._rewind()
 
@@ -61,8 +62,11 @@ class Reader:
         self._next = 0
 
     def _go_to(self, packet: int) -> None:
-        if not 0 <= packet - self._next <= _SEEK_PACKETS and not self._seek(packet):
-            self._rewind()
+        gap = packet - self._next
+        if gap < 0 or (gap > _SEEK_PACKETS and self._seeks):
+            self._seeks = self._seek(packet)  # Where that fails once, reading on beats starting again each time.
+            if not self._seeks:
+                self._rewind()
         for _ in islice(self._packets, packet - self._next):
             pass
         self._next = packet
@@ -80,7 +84,7 @@ class Reader:
         first = next(packets, None)
         if first is None:
             return False
-        matches = np.flatnonzero(offset == first.pos)
+        matches = np.flatnonzero((offset == first.pos) & (self._timeline.size == first.size))
         if len(matches) != 1 or matches[0] > packet:
             return False
         self._packets, self._next = chain([first], packets), int(matches[0])

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import av
 
+from reelpick.media.container import unreadable
 from reelpick.media.picture import Painter, Picture, displayed_size
 from reelpick.media.plan import Run, plan_runs, step_of
 from reelpick.media.reader import Reader, frames_between
@@ -23,6 +24,7 @@ class Sample:
     time_s: float
     picture: Picture
     displayed: tuple[int, int]  # The width and height of the frame itself.
+    clip: Picture | None = None  # Consecutive pictures around this one, for a backbone that sees motion.
 
 
 def sample_frames(timeline: Timeline, step_s: float, size: int, threads: int) -> Generator[Sample, None, None]:
@@ -41,7 +43,10 @@ def sample_frames(timeline: Timeline, step_s: float, size: int, threads: int) ->
             yield Sample(float(timeline.time_s[packet]), local.painter.paint(frame), displayed)
 
     with ExitStack() as readers:
-        yield from in_order(sample, runs, workers)
+        try:
+            yield from in_order(sample, runs, workers)
+        except av.FFmpegError as error:
+            raise unreadable(timeline.path, error) from error
 
 
 def _decode_run(reader: Reader, timeline: Timeline, run: Run, step_s: float) -> Iterator[tuple[int, av.VideoFrame]]:

@@ -31,6 +31,7 @@ class Timeline:
     pixels: int  # In a frame.
     pixel_aspect: float
     duration_s: float
+    origin_s: float  # Time 0 on the file's own clock, which its sound follows too.
     # Counted from the first frame that a player shows. Frames hidden by an edit list lie outside.
     time_s: NDArray[np.float64]
     # The packets that a player shows, in the order that it shows them.
@@ -111,14 +112,17 @@ def _read(path: Path, _identity: tuple[int, ...]) -> Timeline:
     if not len(shown):
         raise InputError(path, "no frame of the video can be decoded")
     shown = shown[np.argsort(time_s[shown], kind="stable")]
-    time_s = (time_s - time_s[shown[0]]).round(6)
+    origin_s = float(time_s[shown[0]])
+    time_s = (time_s - origin_s).round(6)
     duration_s = float(time_s[shown[-1]] + (max(lengths[shown[-1]], 0) * tick_s or frame_s))
     if duration_s > MAX_DURATION_S:
         raise InputError(path, f"{duration_s:,.0f} s is past the limit of {MAX_DURATION_S // 3600} hours")
     stamp = np.where(dts_ == _MISSING, pts_, dts_) if kind in _JOINABLE else pts_.copy()
     offsets = np.where(stamp == _MISSING, -1, offsets)
     keys = np.union1d([0], keys)
-    return Timeline(path, pixels, pixel_aspect, round(duration_s, 6), time_s, shown, keys, stamp, offsets, sizes.copy())
+    return Timeline(
+        path, pixels, pixel_aspect, round(duration_s, 6), origin_s, time_s, shown, keys, stamp, offsets, sizes.copy()
+    )
 
 
 def _decoding_clock(dts: NDArray[np.int64], tick_s: float, frame_s: float) -> NDArray[np.float64]:

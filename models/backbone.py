@@ -1,7 +1,9 @@
 """A pretrained image network, set up to run as fast as this machine allows."""
 
 import json
+import math
 import platform
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -24,15 +26,20 @@ def choose_device(name: str | None) -> torch.device:
     return device
 
 
+def gpu_share(processes: int) -> float:
+    """The part of a GPU that each can have, for all to fit on this machine's."""
+    return 1 / math.ceil(processes / torch.cuda.device_count())
+
+
 def cpu_has_bf16() -> bool:
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
 class Backbone:
-    """uint8 pictures (batch, size, size, 3) to unit vectors (batch, width). Safe to share between threads."""
+    """uint8 pixels (batch, *shape, 3) to unit vectors (batch, width). Safe to share between threads."""
 
-    def __init__(self, folder: Path, size: int, device: torch.device) -> None:
+    def __init__(self, name: str, load: Callable[[], nn.Module], shape: tuple[int, ...], device: torch.device) -> None:
         self.device = device
         self.dtype = torch.float32
         if device.type == "cuda":
@@ -40,23 +47,23 @@ class Backbone:
         elif device.type == "cpu" and cpu_has_bf16():
             self.dtype = torch.bfloat16
         try:
-            network = _load(folder, size).eval().requires_grad_(False).to(device, self.dtype)
+            network = load().eval().requires_grad_(False).to(device, self.dtype)
             if device.type == "cpu" and platform.machine() in ("x86_64", "AMD64"):
                 for layer in network.modules():
                     if isinstance(layer, Dense):
                         layer.pack()
             self._network = network
-            self.width = self(torch.zeros(1, size, size, 3, dtype=torch.uint8)).shape[1]
+            self.width = self(torch.zeros(1, *shape, 3, dtype=torch.uint8)).shape[1]
         except (OSError, KeyError, ValueError, RuntimeError, SafetensorError) as error:
             cause = str(error).partition("\n")[0]
-            raise ReelpickError(f"{folder}: cannot run this backbone at {size} px: {cause}") from error
+            raise ReelpickError(f"{name}: cannot run this backbone at {shape[-1]} px: {cause}") from error
 
     @torch.inference_mode()
     def __call__(self, pictures: Tensor) -> Tensor:
         return nn.functional.normalize(self._network(pictures.to(self.device)).float(), dim=1).cpu()
 
 
-def _load(folder: Path, size: int) -> nn.Module:
+def load_image_model(folder: Path, size: int) -> nn.Module:
     config = json.loads((folder / "config.json").read_bytes())
     weights = folder / "model.safetensors"
     if config.get("architectures") == ["Dinov2Model"] and not config.get("use_swiglu_ffn") and weights.is_file():

@@ -2,8 +2,11 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 # Every tensor of a state has the batch as its first dimension. States are stored, and modules hold none.
 State = dict[str, Tensor]
@@ -26,7 +29,35 @@ class Histories:
     mask: Tensor  # (batch, gifs)
 
 
+@dataclass(frozen=True)
+class Batch:
+    videos: Videos
+    histories: Histories
+    labels: Tensor  # (batch, steps): the share of each step that the user cut
+    crowd: Tensor  # (batch, steps): the share of other users who cut it
+    seeds: list[int]  # For each example, so that what is sampled from it does not depend on its batch.
+    unlabelled: Videos | None = None  # For each example, a video of the category to transfer to.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How an architecture is trained unless the user says otherwise."""
+
+    learning_rate: float
+    epochs: int
+    patience: int
+    batch_size: int
+    momentum: float | None = None  # SGD if given, and otherwise Adam.
+    weight_decay: float = 0.0
+    decay_epochs: int | None = None  # The learning rate falls tenfold this often.
+    mixed_precision: bool = False
+
+
 class HighlightModel(nn.Module, ABC):
+    recipe: ClassVar[Recipe]
+    works_untrained: ClassVar[bool] = False
+    personalises: bool = True
+
     @abstractmethod
     def encode_video(self, videos: Videos) -> State:
         """Everything that does not depend on the viewer."""
@@ -37,13 +68,41 @@ class HighlightModel(nn.Module, ABC):
 
     @abstractmethod
     def score(self, video: State, user: State) -> Tensor:
-        """Highlight logits, (batch, steps). Those of padded steps mean nothing."""
+        """Highlight logits, (batch, steps). Those of padded steps mean nothing.
 
-    def forward(self, videos: Videos, histories: Histories) -> Tensor:
-        return self.score(self.encode_video(videos), self.encode_history(histories))
+        The crowd changes without the video changing, so the caller adds it to the state, as "crowd".
+        """
+
+    def forward(self, videos: Videos, histories: Histories, crowd: Tensor | None = None) -> Tensor:
+        video = self.encode_video(videos) | ({} if crowd is None else {"crowd": crowd})
+        return self.score(video, self.encode_history(histories))
+
+    def loss(self, batch: Batch) -> Tensor:
+        """(batch,). Cross-entropy, the mean over steps: equation 6 of Rochan et al."""
+        logits = self(batch.videos, batch.histories, batch.crowd).float()
+        errors = functional.binary_cross_entropy_with_logits(logits, batch.labels, reduction="none")
+        return masked_mean(errors[..., None], batch.videos.mask).flatten()
+
+    def prime(self, gifs: Tensor) -> None:
+        """Look at a sample of the training GIFs, (gifs, width), before training."""
+
+    def with_generic(self, video: State, generic: Tensor) -> State:
+        """The video's state, with another model's opinion (batch, steps) as the part that holds for anyone."""
+        return video | {"added": generic}
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     """(batch, items, width) to (batch, 1, width). Zero where there are no items."""
     weights = mask[..., None].to(values.dtype)
     return (values * weights).sum(1, keepdim=True) / weights.sum(1, keepdim=True).clamp_min(1)
+
+
+def mean_history(histories: Histories) -> Tensor:
+    """A z_h for models that do not learn one."""
+    return functional.normalize(masked_mean(histories.gifs, histories.mask)[:, 0], dim=1)
+
+
+def set_divergence(target: Tensor, logits: Tensor, mask: Tensor) -> Tensor:
+    """KL(softmax(target) || softmax(logits)) over the real items of each set: (batch, items) to (batch,)."""
+    wanted, given = (values.float().masked_fill(~mask, -1e4).log_softmax(1) for values in (target, logits))
+    return torch.where(mask, wanted.exp() * (wanted - given), 0).sum(1)

@@ -1,71 +1,128 @@
 """The default model. Each GIF in a history votes for the moments of a video that look most like it.
 
-A vote is a softmax over time, so each GIF has the same say, and a user's several interests stay apart
-where one vector would blur them. Beside the votes, z_h modulates the video through T-AIN.
+A vote is a softmax over the whole video, so each GIF has the same say, each step is judged against the set of the
+others, and a user's several interests stay apart where one vector would blur them. Beside the votes, z_h modulates the
+video through T-AIN. Every learned part starts at zero, so the model works before it is trained.
 """
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from reelpick.models import generic, smoothing, tain
-from reelpick.models.base import HighlightModel, Histories, State, Videos, masked_mean
+from reelpick.models.base import (
+    Batch,
+    HighlightModel,
+    Histories,
+    Recipe,
+    State,
+    Videos,
+    masked_mean,
+    mean_history,
+    set_divergence,
+)
+from reelpick.models.memory import GifMemory
+from reelpick.schemas.features import FeatureSpec
 
-# Chosen on the taste benchmark's validation files (docs/models.md).
+PARTS = ("votes", "smoothing", "t-ain", "memory", "position", "crowd")
+
+# Chosen on the taste benchmark's validation files.
 _VOTE_TEMPERATURE = 0.1
 _SMOOTHING_S = 3.0
 _SMOOTHING_TEMPERATURE = 0.6
 _Z_H_WEIGHT = 0.3
 _APPEAL_WEIGHT = 0.05
 
-# In logits. A flaw outweighs anything else that can be said for a step.
-_FLAW = 20.0
+_CATEGORY_WEIGHT = 0.5  # Beside a history, of a model that was trained for the video's category.
+_FLAW = 20.0  # In logits. A flaw outweighs anything else that can be said for a step.
 _VOTE_FLOOR = 0.02
 # Embeddings closer than this differ by noise, which must not be scaled up into a direction.
 _LEAST_DIFFERENCE = 0.05
+_PROTOTYPES = 256
+_POSITIONS = 20
+# Adam moves every weight at one pace. These scale that pace to what each part needs.
+_SCALAR_PACE, _AFFINE_PACE = 5.0, 0.3
 
 
 class DefaultModel(HighlightModel):
-    def __init__(self, width: int, step_s: float) -> None:
+    recipe = Recipe(learning_rate=1e-3, epochs=10, patience=2, batch_size=32)
+    works_untrained = True
+
+    def __init__(self, spec: FeatureSpec, without: Sequence[str] = ()) -> None:
+        """`without` names `PARTS` to leave out, to measure what they earn."""
         super().__init__()
-        self.spread_steps = _SMOOTHING_S / step_s
-        # The paper's FC layer, as a correction to gamma = z_h and delta = 0. It starts at zero.
-        self.affine = nn.Linear(width, 2 * width)
+        self.parts = {part: float(part not in without) for part in PARTS}
+        self.spread_steps = _SMOOTHING_S / spec.step_s if self.parts["smoothing"] else 0.01
+        self.memory = GifMemory(spec.width, _PROTOTYPES)
+        # The paper's FC layer, as a correction to gamma = z_h and delta = 0.
+        self.affine = nn.Linear(spec.width, 2 * spec.width)
         nn.init.zeros_(self.affine.weight)
         nn.init.zeros_(self.affine.bias)
-        self.readout = nn.Parameter(torch.full((1, width), _Z_H_WEIGHT * width**-0.5))
+        self.readout = nn.Linear(spec.width, 1, bias=False).requires_grad_(False)
+        nn.init.constant_(self.readout.weight, _Z_H_WEIGHT * spec.width**-0.5)
+        self.position = nn.Parameter(torch.zeros(_POSITIONS))
+        self.crowd_weight = nn.Parameter(torch.zeros(()))
+        self.vote_weight = nn.Parameter(torch.zeros(()))
+
+    def prime(self, gifs: Tensor) -> None:
+        self.memory.prime(gifs)
 
     def encode_video(self, videos: Videos) -> State:
         # What all of a video shares says nothing about which moment to cut.
         centre = masked_mean(videos.embeddings, videos.mask)
         directions = functional.normalize(videos.embeddings - centre, dim=2, eps=_LEAST_DIFFERENCE)
         weights = smoothing.neighbour_weights(directions, videos.mask, self.spread_steps, _SMOOTHING_TEMPERATURE)
-        keys = smoothing.smooth_vectors(directions, weights)
+        keys = smoothing.smooth(directions, weights)
         appeal, blank, dull = generic.appeal(videos), generic.blankness(videos), generic.dullness(videos)
+        place = (torch.arange(keys.shape[1], device=keys.device) + 0.5) / videos.mask.sum(1, keepdim=True)
+        position = self.position[(place * _POSITIONS).long().clamp_max(_POSITIONS - 1)]
+        position = position * (_SCALAR_PACE * self.parts["position"])
         return {
             "mask": videos.mask,
             "centre": centre,
             "weights": weights,
             "keys": keys,
             "normalised": tain.normalise(keys, videos.mask),
-            "generic": 2 * appeal - _FLAW * torch.maximum(blank, dull),
+            "appeal": appeal,
+            "generic": position + 2 * appeal - _FLAW * (blank + dull),
             # A history may show a taste for still or soft pictures, so there they cost little.
-            "prior": _APPEAL_WEIGHT * (appeal - 2 * dull) - _FLAW * blank,
+            "prior": position + _APPEAL_WEIGHT * (appeal - 2 * dull) - _FLAW * blank,
+        }
+
+    def with_generic(self, video: State, generic: Tensor) -> State:
+        return video | {
+            "generic": video["generic"] + 2 * (generic - video["appeal"]),
+            "prior": video["prior"] + _CATEGORY_WEIGHT * generic - _APPEAL_WEIGHT * video["appeal"],
         }
 
     def encode_history(self, histories: Histories) -> State:
-        z_h = functional.normalize(masked_mean(histories.gifs, histories.mask)[:, 0], dim=1)
-        gamma, delta = self.affine(z_h).chunk(2, 1)
-        return {"z_h": z_h, "gamma": z_h + gamma, "delta": delta, "gifs": histories.gifs, "mask": histories.mask}
+        # Learned corrections reach only GIFs like those seen in training, so a new taste loses nothing by them.
+        also, familiar = self.memory(histories.gifs)
+        z_h = mean_history(histories)
+        trust = masked_mean(familiar, histories.mask)[:, 0].square()
+        gamma, delta = (self.affine(z_h) * trust * _AFFINE_PACE).chunk(2, 1)
+        gifs = histories.gifs + self.parts["memory"] * trust[:, None] * also
+        return {"z_h": z_h, "gamma": z_h + gamma, "delta": delta, "gifs": gifs, "mask": histories.mask}
 
     def score(self, video: State, user: State) -> Tensor:
         count = user["mask"].sum(1, keepdim=True)
         queries = functional.normalize(user["gifs"] - video["centre"], dim=2, eps=_LEAST_DIFFERENCE)
         likeness = queries @ video["keys"].transpose(1, 2) / _VOTE_TEMPERATURE
         votes = likeness.masked_fill(~video["mask"][:, None], -1e4).softmax(2)
-        share = (user["mask"][:, None].to(votes.dtype) @ votes)[:, 0] / count.clamp_min(1)
+        share = (user["mask"][:, None].to(votes.dtype) @ votes).transpose(1, 2) / count.clamp_min(1)[..., None]
         # How many times an even share of the votes each step gets.
-        personal = (share * video["mask"].sum(1, keepdim=True) + _VOTE_FLOOR).log()
-        personal = personal + tain.modulate(video["normalised"], user["gamma"], user["delta"], self.readout)[..., 0]
-        personal = smoothing.smooth_scores(personal, video["weights"])
-        return torch.where(count > 0, personal + video["prior"], video["generic"])
+        voted = (share * video["mask"].sum(1)[:, None, None] + _VOTE_FLOOR).log()
+        voted = voted * (self.parts["votes"] * (_SCALAR_PACE * self.vote_weight).exp())
+        modulated = tain.modulate(video["normalised"], user["gamma"], user["delta"], self.readout)
+        personal = smoothing.smooth(voted + self.parts["t-ain"] * modulated, video["weights"])[..., 0]
+        logits = torch.where(count > 0, personal + video["prior"], video["generic"])
+        if "crowd" in video:
+            logits = logits + video["crowd"] * (self.crowd_weight * (_SCALAR_PACE**2 * self.parts["crowd"]))
+        return logits
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The set-based loss of Xu et al., over the whole video: only the order within a video matters."""
+        logits = self(batch.videos, batch.histories, batch.crowd)
+        return set_divergence((batch.labels + 1e-6).log(), logits, batch.videos.mask)

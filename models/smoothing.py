@@ -1,4 +1,8 @@
-"""Average each step with the nearby steps that look like it, which keeps the edges of shots sharp."""
+"""Average each step with the nearby steps that look like it, which keeps the edges of shots sharp.
+
+The steps are cut into blocks as long as the reach, and each block looks at itself and its two neighbours.
+That makes the band of weights a few dense products, with a cost that is linear in the video's length.
+"""
 
 import math
 
@@ -8,26 +12,28 @@ from torch.nn import functional
 
 
 def neighbour_weights(directions: Tensor, mask: Tensor, spread_steps: float, temperature: float) -> Tensor:
-    """From unit vectors (batch, steps, width) to weights (batch, steps, window) that sum to 1."""
+    """From unit vectors (batch, steps, width) to weights (batch, blocks, reach, 3 * reach) that sum to 1."""
     reach = math.ceil(3 * spread_steps)
-    likeness = torch.stack([(directions * other).sum(2) for other in _shifted(directions, reach)], 2)
-    distance = torch.arange(-reach, reach + 1, device=mask.device) / spread_steps
-    real = functional.pad(mask, (reach, reach)).unfold(1, 2 * reach + 1, 1)
-    return (likeness / temperature - distance.square() / 2).masked_fill(~real, -1e4).softmax(2)
+    blocks = _blocks(directions, reach)
+    likeness = torch.cat([blocks[:, 1:-1] @ near.transpose(2, 3) for near in _neighbours(blocks)], 3)
+    real = torch.cat(_neighbours(_blocks(mask[..., None], reach)), 2).transpose(2, 3)
+    places = torch.arange(3 * reach, device=mask.device)
+    distance = (places - reach - places[:reach, None]).abs()
+    closeness = likeness / temperature - (distance / spread_steps).square() / 2
+    return closeness.masked_fill(~real | (distance > reach), -1e4).softmax(3)
 
 
-def smooth_vectors(vectors: Tensor, weights: Tensor) -> Tensor:
-    total = torch.zeros_like(vectors)
-    for weight, other in zip(weights.unbind(2), _shifted(vectors, weights.shape[2] // 2), strict=True):
-        total = total.addcmul(weight[..., None], other)
-    return total
+def smooth(values: Tensor, weights: Tensor) -> Tensor:
+    """(batch, steps, channels) to the same."""
+    parts = zip(weights.chunk(3, 3), _neighbours(_blocks(values, weights.shape[2])), strict=True)
+    before, own, after = (share @ near for share, near in parts)
+    return (before + own + after).flatten(1, 2)[:, : values.shape[1]]
 
 
-def smooth_scores(scores: Tensor, weights: Tensor) -> Tensor:
-    reach = weights.shape[2] // 2
-    return (functional.pad(scores, (reach, reach)).unfold(1, 2 * reach + 1, 1) * weights).sum(2)
+def _blocks(values: Tensor, reach: int) -> Tensor:
+    """With an empty block at each end."""
+    return functional.pad(values, (0, 0, reach, reach + -values.shape[1] % reach)).unflatten(1, (-1, reach))
 
 
-def _shifted(vectors: Tensor, reach: int) -> list[Tensor]:
-    padded = functional.pad(vectors, (0, 0, reach, reach))
-    return [padded[:, start : start + vectors.shape[1]] for start in range(2 * reach + 1)]
+def _neighbours(blocks: Tensor) -> list[Tensor]:
+    return [blocks[:, :-2], blocks[:, 1:-1], blocks[:, 2:]]

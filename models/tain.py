@@ -4,7 +4,9 @@ Equation 2 has two halves. `normalise` depends only on the video, so runs once f
 `modulate` applies the user's gamma and delta.
 """
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
 
 from reelpick.models.base import masked_mean
 
@@ -18,9 +20,11 @@ def normalise(activations: Tensor, mask: Tensor) -> Tensor:
     return centred * (variance + _EPSILON).rsqrt() * mask[..., None]
 
 
-def modulate(normalised: Tensor, gamma: Tensor, delta: Tensor, weight: Tensor) -> Tensor:
-    """`(normalised * gamma + delta) @ weight.T`: T-AIN and the 1x1 convolution that always follows it.
+def modulate(normalised: Tensor, gamma: Tensor, delta: Tensor, layer: nn.Linear) -> Tensor:
+    """`layer(normalised * gamma + delta)`: T-AIN and the 1x1 convolution that always follows it.
 
     Gamma and delta are (batch, channels). Folding them into the few outputs saves a pass over the video.
     """
-    return normalised @ (gamma[:, :, None] * weight.T) + (delta @ weight.T)[:, None]
+    weight = layer.weight
+    shift = functional.linear(delta, weight, layer.bias)
+    return torch.baddbmm(shift[:, :, None], weight * gamma[:, None], normalised.mT).mT

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from reelpick.media.container import open_file
-from reelpick.pipelines.extract import Extractor, Progress
+from reelpick.pipelines.extract import FeatureSource, Progress
 from reelpick.schemas.errors import InputError
 from reelpick.schemas.features import VideoFeatures
 from reelpick.storage.files import content_hash, write_whole
@@ -15,17 +15,32 @@ from reelpick.storage.formats import dump_features, read_features
 log = logging.getLogger(__name__)
 
 
-def default_cache() -> Path:
+def choose_cache(cache: str | os.PathLike[str] | bool) -> Path | None:
+    """A folder, True for the user's own, or False for none."""
+    if not isinstance(cache, bool):
+        return Path(cache)
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("REELPICK_CACHE") or Path(home, "reelpick"))
+    return Path(os.environ.get("REELPICK_CACHE") or Path(home, "reelpick")) if cache else None
 
 
-def cached_features(extractor: Extractor, path: Path, cache: Path | None, progress: Progress | None) -> VideoFeatures:
+def is_cached(extractor: FeatureSource, path: Path, cache: Path) -> bool:
+    with suppress(InputError):
+        return _entry(extractor, path, cache)[0].exists()
+    return False
+
+
+def _entry(extractor: FeatureSource, path: Path, cache: Path) -> tuple[Path, os.stat_result]:
+    with open_file(path) as file:
+        status = os.fstat(file.fileno())
+        return cache / f"{content_hash(file)}-{extractor.spec.extractor}.arrow", status
+
+
+def cached_features(
+    extractor: FeatureSource, path: Path, cache: Path | None, progress: Progress | None
+) -> VideoFeatures:
     if cache is None:
         return extractor.extract(path, progress)
-    with open_file(path) as file:
-        before = os.fstat(file.fileno())
-        entry = cache / f"{content_hash(file)}-{extractor.version}.arrow"
+    entry, before = _entry(extractor, path, cache)
     with suppress(OSError, InputError):  # Absent or damaged: it is made again.
         return read_features(entry)
     features = extractor.extract(path, progress)

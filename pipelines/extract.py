@@ -1,10 +1,11 @@
 """File to features: decoding and the backbone, overlapped."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -15,8 +16,7 @@ from reelpick.media.sampler import Sample, sample_frames
 from reelpick.media.signals import SignalMeter
 from reelpick.media.threads import in_order, usable_cores
 from reelpick.media.timeline import Timeline, read_timeline
-from reelpick.models.backbone import Backbone, choose_device
-from reelpick.models.hub import find_backbone, fingerprint
+from reelpick.models.backbone import Backbone
 from reelpick.pipelines.shots import find_cuts
 from reelpick.schemas.errors import InputError
 from reelpick.schemas.features import FeatureSpec, Signal, VideoFeatures
@@ -24,28 +24,37 @@ from reelpick.schemas.presets import Preset
 
 # Raise this when a change to sampling, scaling or signals makes stored features differ from fresh ones.
 _METHOD = 1
-_CPU_BATCH = 4  # Larger batches fall out of the cache, and keep cores idle at either end of a video.
-_GPU_BATCH = 64
+_GPU_BATCHES = 16  # A GPU takes this many batches as one.
 
 Progress = Callable[[float, float], object]  # Seconds of the video done, and in all.
 
 
+class FeatureSource(Protocol):
+    spec: FeatureSpec
+
+    def extract(self, path: Path, progress: Progress | None = None) -> VideoFeatures: ...
+
+
 class Extractor:
-    def __init__(self, preset: Preset, device: str | None = None, threads: int | None = None) -> None:
-        folder = find_backbone(preset.backbone)
+    batch_size = 4  # On a CPU, larger ones fall out of the cache and keep cores idle at either end of a video.
+
+    def __init__(self, preset: Preset, backbone: Backbone, weights: str, threads: int | None = None) -> None:
+        """`weights` is a fingerprint of the backbone's."""
         self.preset = preset
         self.threads = threads or usable_cores()
-        self.backbone = Backbone(folder, preset.size, choose_device(device))
-        recipe = f"{_METHOD} {fingerprint(folder)} {preset.size} {preset.step_s}"
-        self.version = hashlib.sha256(recipe.encode()).hexdigest()[:16]
-        self.spec = FeatureSpec(self.version, self.backbone.width, preset.step_s)
+        self.backbone = backbone
+        version = hashlib.sha256(f"{_METHOD} {weights} {preset.size} {preset.step_s}".encode()).hexdigest()[:16]
+        self.spec = FeatureSpec(version, backbone.width, preset.step_s)
+
+    def sample(self, timeline: Timeline) -> Generator[Sample, None, None]:
+        return sample_frames(timeline, self.preset.step_s, self.preset.size, self.threads)
 
     def extract(self, path: Path, progress: Progress | None = None) -> VideoFeatures:
         timeline = read_timeline(path)
         meter = SignalMeter()
         times: list[float] = []
         signals, embeddings, displayed = [], [], None
-        with closing(sample_frames(timeline, self.preset.step_s, self.preset.size, self.threads)) as samples:
+        with closing(self.sample(timeline)) as samples:
             for batch, vectors in self.embed(samples):
                 displayed = displayed or batch[0].displayed
                 times += [sample.time_s for sample in batch]
@@ -65,10 +74,10 @@ class Extractor:
         def run(batch: list[Sample]) -> Iterator[tuple[list[Sample], NDArray[np.float16]]]:
             if torch.get_num_threads() != 1:
                 torch.set_num_threads(1)
-            pictures = torch.from_numpy(np.stack([sample.picture for sample in batch]))
+            pictures = torch.from_numpy(np.stack([each.picture if each.clip is None else each.clip for each in batch]))
             yield batch, self.backbone(pictures).numpy().astype(np.float16)
 
-        batches = iter(lambda: list(islice(samples, _CPU_BATCH if on_cpu else _GPU_BATCH)), [])
+        batches = iter(lambda: list(islice(samples, self.batch_size * (1 if on_cpu else _GPU_BATCHES))), [])
         try:
             yield from in_order(run, batches, self.threads if on_cpu else 1)
         finally:
@@ -89,7 +98,16 @@ class Extractor:
         cuts = find_cuts(timeline, times, embeddings, signals)
         signals = signals[rows]
         signals[np.flatnonzero(np.diff(rows) == 0)[:, None] + 1, [Signal.MOTION, Signal.COLOUR_CHANGE]] = 0
-        damaged = len(np.setdiff1d(step_of(timeline.shown_s, step_s), sampled))
+        damaged = np.setdiff1d(step_of(timeline.shown_s, step_s), sampled)
+        signals[damaged] = 0  # Nothing can be shown of them, which is as bad as black.
         return VideoFeatures(
-            self.version, step_s, timeline.duration_s, *displayed, damaged, embeddings[rows], signals, times[rows], cuts
+            self.spec.extractor,
+            step_s,
+            timeline.duration_s,
+            *displayed,
+            len(damaged),
+            embeddings[rows],
+            signals,
+            times[rows],
+            cuts,
         )

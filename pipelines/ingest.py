@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from reelpick.pipelines.extract import Extractor
+from reelpick.pipelines.extract import FeatureSource
 from reelpick.pipelines.fetch import Fetcher
 from reelpick.pipelines.scorer import Scorer
-from reelpick.schemas.errors import InputError, ReelpickError
+from reelpick.schemas.errors import InputError, ReelpickError, TooLargeError
 from reelpick.schemas.features import VideoFeatures
 from reelpick.storage.files import sync_folder, write_whole
 from reelpick.storage.formats import dump_features, dump_state, read_features
@@ -23,7 +23,10 @@ class _OutdatedError(Exception):
 
 
 class Ingester:
-    def __init__(self, store: Store, extractor: Extractor, scorer: Scorer, fetcher: Fetcher) -> None:
+    def __init__(
+        self, store: Store, extractor: FeatureSource, scorer: Scorer, categories: dict[str, Scorer], fetcher: Fetcher
+    ) -> None:
+        self._categories = categories
         self._store = store
         self._extractor = extractor
         self._scorer = scorer
@@ -55,22 +58,29 @@ class Ingester:
     def _process(self, job: Job, check: Callable[..., None]) -> VideoFeatures:
         library = self._store.library
         content = job.content or self._fetch(job, check)
-        path, features = library.features(content, self._extractor.version), None
+        path, features = library.features(content, self._extractor.spec.extractor), None
         with suppress(FileNotFoundError, InputError):  # The same bytes may have come before, under any id.
             features = read_features(path)
         if features is None:
             features = self._extractor.extract(library.source(content), check)
             write_whole(path, dump_features(features))
-        write_whole(library.state(content, self._scorer.version), dump_state(self._scorer.encode_video(features)))
+        for scorer in filter(None, (self._scorer, self._categories.get(job.category))):
+            write_whole(library.state(content, scorer.version), dump_state(scorer.encode_video(features)))
         sync_folder(path.parent)
         return features
 
     def _fetch(self, job: Job, check: Callable[..., None]) -> str:
-        with self._store.library.receive() as incoming:
-            for chunk in self._fetcher.read(job.uri):
-                check()
-                incoming.write(chunk)
-            content = self._store.jobs.attach(job, incoming)
+        try:
+            with self._store.library.receive() as incoming:
+                for chunk in self._fetcher.read(job.uri):
+                    check()
+                    incoming.write(chunk)
+                content = self._store.jobs.attach(job, incoming)
+        except ReelpickError as error:
+            if job.earlier is None or isinstance(error, TooLargeError):
+                raise
+            content = job.earlier if self._store.jobs.keep_earlier(job) else None
+        self._store.videos.collect(job.earlier)
         if content is None:
             raise _OutdatedError
         return content

@@ -2,11 +2,12 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from reelpick.schemas.errors import InputError
-from reelpick.storage.files import write_whole
+from reelpick.storage.files import replacing
 
 _LONGEST_STEM = 200  # In bytes, leaving room for the rest within the usual 255.
 _OUTPUT = re.compile(r"(.*)-(?:\d+\.(?:gif|webp|mp4)|scores\.png)", re.DOTALL)
@@ -17,9 +18,11 @@ class OutputNames:
 
     def __init__(self) -> None:
         self._owners: dict[tuple[Path, str], Path | None] = {}
+        self.protected: set[Path] = set()
 
     def protect(self, inputs: Iterable[Path]) -> None:
         for path in map(Path.resolve, inputs):
+            self.protected.add(path)
             if match := _OUTPUT.fullmatch(path.name):
                 self._owners[path.parent, match[1].casefold()] = None
 
@@ -30,10 +33,29 @@ class OutputNames:
         return next(stem for stem in stems if self._owners.setdefault((folder, stem.casefold()), owner) == owner)
 
 
-def save(path: Path, data: bytes) -> str:
+def check_output(path: Path, inputs: Iterable[Path]) -> None:
+    if path.is_dir():
+        raise InputError(path, "is a folder, and the output is a file")
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise InputError(path, "the output would replace an input")
+
+
+@contextmanager
+def saving(path: Path, inputs: Iterable[Path] = ()) -> Iterator[Path]:
+    """Gives a path to write to, which becomes `path` if all goes well."""
+    check_output(path, inputs)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, data)
+        if path.exists() and not path.is_file():  # Such as /dev/stdout, which must not be replaced.
+            yield path
+        else:
+            with replacing(path.resolve()) as partial:
+                yield partial
     except OSError as error:
         raise InputError(path, f"cannot be written: {str(error.strerror).lower()}") from error
+
+
+def save(path: Path, data: bytes) -> str:
+    with saving(path) as partial:
+        partial.write_bytes(data)
     return str(path)

@@ -1,89 +1,72 @@
-"""Score each user's target video in a table of GIFs."""
+"""Score the target video of each example in a data set, with a model or with a baseline that needs no video."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reelpick.pipelines.gif_table import Cut, GifTable
+from reelpick.pipelines.materials import Materials
 from reelpick.pipelines.scorer import Scorer
 from reelpick.pipelines.spans import probability
-from reelpick.schemas.errors import InputError
-from reelpick.schemas.features import VideoFeatures
-from reelpick.schemas.results import Curve
+from reelpick.schemas.errors import ReelpickError
+from reelpick.schemas.examples import DataSet, Example, covered
 
-# Files that downloaders leave beside a video under the same name.
-_SIDECARS = {".json", ".txt", ".srt", ".vtt", ".jpg", ".jpeg", ".png", ".part", ".m4a", ".mp3", ".description"}
-
-
-@dataclass
-class Predictions:
-    curves: dict[str, Curve] = field(default_factory=dict)  # By user, in the table's order.
-    unreadable: list[InputError] = field(default_factory=list)
-    skipped: Counter[str] = field(default_factory=Counter)
+_BASELINE_STEP_S = 0.1
+_POSITIONS = 100
 
 
-def find_videos(folder: Path, video_ids: Iterable[str]) -> dict[str, Path]:
-    """Each id's file: the id, then any extension. Ids are matched to names and never used as paths."""
-    files = defaultdict(list)
-    try:
-        for path in sorted(folder.iterdir()):
-            if path.suffix.lower() not in _SIDECARS and path.is_file():
-                for name in {path.stem, path.name}:
-                    files[name].append(path)
-    except OSError as error:
-        raise InputError(folder, str(error.strerror).lower()) from error
-    found = {video_id: files[video_id] for video_id in video_ids if video_id in files}
-    for video_id, paths in found.items():
-        if len(paths) > 1:
-            raise InputError(folder, f"video {video_id!r} could be {paths[0].name!r} or {paths[1].name!r}")
-    return {video_id: paths[0] for video_id, paths in found.items()}
+@dataclass(frozen=True)
+class Prediction:
+    example: Example
+    step_s: float
+    scores: NDArray[np.float64]  # From 0 to 1.
+    duration_s: float
+    cuts: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, 2)))
 
 
-def predict(
-    table: GifTable,
-    folder: Path,
-    features_of: Callable[[Path], VideoFeatures],
-    scorer: Scorer,
-    track: Callable[[list[str]], Iterable[str]] = iter,
-) -> Predictions:
-    """Each video is read once, and only targets' features are kept, so memory does not follow the library."""
-    report = Predictions(skipped=Counter({f"rows with {why}": count for why, count in table.skipped.items()}))
-    users = {name: user for name, user in table.users.items() if user.target_id is not None}
-    viewers: dict[str | None, list[str]] = defaultdict(list)
-    cuts: dict[str, set[Cut]] = defaultdict(set)
-    for name, user in users.items():
-        viewers[user.target_id].append(name)
-        for cut in user.history:
-            cuts[cut.video_id].add(cut)
-    paths = find_videos(folder, {*cuts, *filter(None, viewers)})
-
-    pooled: dict[Cut, NDArray[np.float32]] = {}
-    targets = {}
-    for video_id in track(sorted(paths)):
-        try:
-            features = features_of(paths[video_id])
-        except InputError as error:
-            report.unreadable.append(error)
-            continue
-        inside = (cut for cut in cuts[video_id] if cut.start_s < features.duration_s)
-        pooled |= {cut: features.pool(cut.start_s, cut.end_s) for cut in inside}
-        if video_id in viewers:
-            targets[video_id] = features
-
-    curves = {}
-    for video_id, features in targets.items():
+def predict(data: DataSet, materials: Materials, scorer: Scorer) -> Iterator[Prediction]:
+    """Grouped by video, which is encoded once for all its viewers."""
+    for features, viewers in materials.by_video(data):
         video = scorer.encode_video(features)
-        for name in viewers[video_id]:
-            gifs = [pooled[cut] for cut in users[name].history if cut in pooled]
-            report.skipped["history GIFs whose video is missing or too short"] += len(users[name].history) - len(gifs)
-            logits = scorer.score(video, scorer.encode_history(gifs))
-            curves[name] = Curve(features.step_s, probability(logits).round(7).tolist())
-    report.curves = {name: curves[name] for name in users if name in curves}
-    report.skipped["users whose target video is missing"] = len(users) - len(curves)
-    report.skipped["users with no is_last row"] = len(table.users) - len(users)
-    report.skipped = +report.skipped
-    return report
+        for example, gifs in viewers:
+            step_s = features.step_s / data.clock(example, features.duration_s)
+            crowd = example.crowd.shares(len(features.frame_s), step_s)
+            logits = scorer.score(video, scorer.encode_history(gifs) if gifs else scorer.no_history, crowd)
+            yield Prediction(example, features.step_s, probability(logits), features.duration_s, features.cuts)
+
+
+def predict_baseline(data: DataSet, name: str, seed: int) -> Iterator[Prediction]:
+    """`random`; `position`, where in a video GIFs tend to lie; or `crowd`, what others cut from this one."""
+    random = np.random.default_rng(seed)
+    prior = _fit_position(data) if name == "position" else np.zeros(_POSITIONS)
+    for example in data.examples:
+        if example.video_s is None:
+            data.skipped["users whose target video has no usable duration"] += 1
+            continue
+        count = int(np.ceil(example.video_s / _BASELINE_STEP_S))
+        if name == "random":
+            scores = random.random(count)
+        elif name == "crowd":
+            scores = example.crowd.shares(count, _BASELINE_STEP_S).astype(np.float64)
+        else:
+            scores = np.interp(_middles(count), _middles(_POSITIONS), prior)
+        yield Prediction(example, _BASELINE_STEP_S, scores, example.video_s)
+
+
+def _middles(count: int) -> NDArray[np.float64]:
+    return (np.arange(count) + 0.5) / count
+
+
+def _fit_position(data: DataSet) -> NDArray[np.float64]:
+    """Fitted on history rows alone. Each user has one say, spread evenly over their GIFs."""
+    places, density = _middles(10 * _POSITIONS), np.zeros(10 * _POSITIONS)
+    for example in data.examples:
+        spans = [(cut.start_s / cut.video_s, cut.end_s / cut.video_s) for cut in example.history if cut.video_s]
+        for span in spans:
+            inside = covered([span], places)
+            density += inside / max(inside.sum(), 1) / len(spans)
+    if not density.any():
+        raise ReelpickError("the position prior is fitted on history rows with a video_duration, and there are none")
+    coarse = density.reshape(_POSITIONS, -1).sum(1)
+    return coarse / coarse.max()

@@ -13,10 +13,16 @@ from reelpick.schemas.results import Curve, Highlight, Result, Wish
 class EncodedVideo:
     """All that is needed to answer any viewer of one video."""
 
-    def __init__(self, features: VideoFeatures, state: State) -> None:
+    def __init__(self, features: VideoFeatures, state: State, model: str) -> None:
+        self.model = model
         self.features = features
         self.state = state
         self.candidates = lru_cache(maxsize=4)(partial(Candidates, features))
+
+    def advised_by(self, scorer: Scorer, specialist: Scorer, its_state: State) -> "EncodedVideo":
+        """With the generic part of its score from a model made for its category."""
+        state = scorer.with_generic(self.state, specialist, its_state)
+        return EncodedVideo(self.features, state, f"{self.model}+{specialist.version}")
 
 
 def rank(
@@ -39,8 +45,8 @@ def rank(
         duration_s=round(features.duration_s, 3),
         width=features.width,
         height=features.height,
-        personalised=user is not None,
-        model=scorer.version,
+        personalised=user is not None and scorer.model.personalises,
+        model=video.model,
         highlights=[Highlight(span.start_s, span.end_s, round(span.score, 4), preview(span)) for span in spans],
         curve=Curve(features.step_s, probability(logits).round(4).tolist()) if with_curve else None,
         warning=f"about {damaged_s:g} s of the video is damaged and was not scored" if damaged_s else None,

@@ -1,29 +1,46 @@
 """A model at work on one video and one user at a time."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from reelpick.models import tain
 from reelpick.models.base import HighlightModel, Histories, State, Videos
 from reelpick.models.default import DefaultModel
+from reelpick.schemas.errors import InputError, ReelpickError
 from reelpick.schemas.features import FeatureSpec, VideoFeatures
+from reelpick.schemas.presets import Preset, choose_preset
+from reelpick.storage.model_folder import load_model, read_card
 
-# Raise this when a change to the untrained model makes stored states differ from fresh ones.
-_UNTRAINED = "default-untrained-1"
+# Raise this when a change to a model's code makes stored states differ from fresh ones.
+_CODE = 1
+
+
+def preset_for(model: str | Path | None, name: str | None, backbone: str | None) -> Preset:
+    """A trained model brings the preset that it was trained with."""
+    return choose_preset(read_card(Path(model)).preset if model and not name else name or "default", backbone)
 
 
 class Scorer:
     def __init__(self, model: HighlightModel, name: str, spec: FeatureSpec) -> None:
         self.model = model.eval().requires_grad_(False)
         self.spec = spec
-        self.version = f"{name}-{spec.extractor[:8]}"
+        self.version = f"{name}-{_CODE}-{spec.extractor[:8]}"
         self.no_history = self.encode_history([])
 
     @classmethod
-    def untrained(cls, spec: FeatureSpec) -> "Scorer":
-        return cls(DefaultModel(spec.width, spec.step_s), _UNTRAINED, spec)
+    def load(cls, model: str | Path | None, spec: FeatureSpec) -> "Scorer":
+        """From a model's folder, or else the untrained default."""
+        if not model:
+            return cls(DefaultModel(spec), "default-untrained", spec)
+        card = read_card(Path(model))
+        if card.spec != spec:
+            trained = f"{card.preset.backbone} at {card.preset.size} px every {card.preset.step_s:g} s"
+            raise InputError(model, f"this model needs the extractor that it was trained with: {trained}")
+        return cls(load_model(Path(model), card), f"{card.design.arch}-{card.weights_sha256[:8]}", spec)
 
     def encode_video(self, features: VideoFeatures) -> State:
         if features.extractor != self.spec.extractor:
@@ -37,7 +54,22 @@ class Scorer:
         vectors = torch.from_numpy(np.array(gifs, np.float32).reshape(1, len(gifs), self.spec.width))
         return self.model.encode_history(Histories(vectors, torch.ones(1, len(gifs), dtype=torch.bool)))
 
+    def with_generic(self, video: State, other: "Scorer", others_state: State) -> State:
+        """Let a model made for the video's category supply the part of the score that holds for anyone."""
+        logits = other.model.score(others_state, other.no_history)
+        standard = tain.normalise(logits[..., None], torch.ones_like(logits, dtype=torch.bool))[..., 0]
+        return self.model.with_generic(video, standard.tanh())
+
     @torch.inference_mode()
-    def score(self, video: State, user: State) -> NDArray[np.float32]:
+    def score(self, video: State, user: State, crowd: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
         """A logit for each step."""
-        return self.model.score(video, user)[0].numpy()
+        logits = self.model.score(video if crowd is None else video | {"crowd": torch.from_numpy(crowd)[None]}, user)
+        return (logits + video["added"] if "added" in video else logits)[0].numpy()
+
+
+def load_category_models(entries: Sequence[str], spec: FeatureSpec) -> dict[str, Scorer]:
+    """From entries of the form CATEGORY=FOLDER."""
+    pairs = [entry.partition("=") for entry in entries]
+    if not all(category and folder for category, _, folder in pairs):
+        raise ReelpickError("give each --category-model as CATEGORY=FOLDER")
+    return {category: Scorer.load(folder, spec) for category, _, folder in pairs}

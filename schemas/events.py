@@ -69,6 +69,10 @@ class VideoUploaded(Event, Labels):
     uri: str | None = None  # None when the bytes come with the event.
 
 
+class VideoRelabelled(Event, Labels):
+    video_id: Id
+
+
 class VideoDeleted(Event):
     video_id: Id
 

@@ -1,6 +1,7 @@
 """Bounds on input, each well above what real users bring."""
 
 MAX_UPLOAD_BYTES = 32 * 2**30
+MAX_BODY_BYTES = 4 * 2**30
 MAX_DURATION_S = 24 * 3600
 MAX_PIXELS = 8192 * 8192
 MAX_ID_LENGTH = 256

@@ -1,5 +1,6 @@
 """How closely a video is looked at."""
 
+import re
 from dataclasses import dataclass, replace
 
 from reelpick.schemas.errors import ReelpickError
@@ -12,6 +13,10 @@ class Preset:
     step_s: float
 
 
+IMPORTED = "imported"  # As a backbone: features computed elsewhere, whose width is the preset's size.
+C3D_LAYERS = {"c3d-conv5": "conv5", "c3d-fc7": "fc7"}  # As a backbone: one of these, a colon, and a file.
+_C3D_SIZE, _C3D_STEP_S = 112, 0.5
+
 PRESETS = {
     "fast": Preset("facebook/dinov2-small", 168, 1.0),
     "default": Preset("facebook/dinov2-small", 168, 0.5),
@@ -19,7 +24,17 @@ PRESETS = {
 }
 
 
-def choose_preset(name: str, backbone: str | None = None) -> Preset:
-    if name not in PRESETS:
-        raise ReelpickError(f"unknown preset {name!r}: choose from {', '.join(PRESETS)}")
-    return replace(PRESETS[name], backbone=backbone) if backbone else PRESETS[name]
+def choose_preset(preset: str | Preset, backbone: str | None = None) -> Preset:
+    if isinstance(preset, str):
+        if preset not in PRESETS:
+            raise ReelpickError(f"unknown preset {preset!r}: choose from {', '.join(PRESETS)}")
+        preset = PRESETS[preset]
+    kind, _, rest = (backbone or "").partition(":")
+    if kind in C3D_LAYERS:
+        return Preset(f"{kind}:{rest}", _C3D_SIZE, _C3D_STEP_S)
+    if kind == IMPORTED:
+        match = re.fullmatch(r"([1-9]\d*):(\d*\.?\d+)", rest)
+        if match is None or not float(match[2]):
+            raise ReelpickError(f"give imported features as imported:WIDTH:SECONDS_A_STEP, not {backbone!r}")
+        return Preset(IMPORTED, int(match[1]), float(match[2]))
+    return replace(preset, backbone=backbone) if backbone else preset

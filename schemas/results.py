@@ -10,6 +10,7 @@ PreviewFormat = Literal["gif", "webp", "mp4"]
 PREVIEW_FORMATS: tuple[PreviewFormat, ...] = get_args(PreviewFormat)
 DEFAULT_TOP = 3
 DEFAULT_LENGTH_S = 3.0
+DEFAULT_RATIO = 0.15
 
 
 @dataclass(frozen=True)
@@ -63,3 +64,13 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """As JSON shows it, without the optional fields that are unset."""
         return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Summary:
+    video: str
+    duration_s: float
+    personalised: bool
+    model: str
+    spans: list[tuple[float, float]]  # Of the video, in order.
+    path: str

@@ -11,7 +11,7 @@ from reelpick.pipelines.catalogue import Catalogue
 from reelpick.pipelines.fetch import Fetcher
 from reelpick.pipelines.history import HistoryEncoder
 from reelpick.pipelines.previews import PreviewKey
-from reelpick.pipelines.scorer import Scorer
+from reelpick.pipelines.scorer import Scorer, load_category_models
 from reelpick.schemas.settings import Settings
 from reelpick.services.access import Access
 from reelpick.storage.index import UserIndex
@@ -28,7 +28,7 @@ class Service:
         self.render = render
         self.store = Store(Path(settings.data))
         self.fetcher = Fetcher(settings.allow)
-        self.catalogue = Catalogue(self.store.library, scorer)
+        self.catalogue = Catalogue(self.store, scorer, load_category_models(settings.category_model, scorer.spec))
         self.histories = HistoryEncoder(self.store.users, self.catalogue, scorer)
         self.index = UserIndex(self.store.database, scorer.no_history["z_h"].shape[1])
 

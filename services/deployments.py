@@ -12,14 +12,15 @@ import torch
 from fastapi import FastAPI
 from ray import serve
 
-from reelpick.pipelines import extract
+from reelpick.models.backbone import gpu_share
+from reelpick.pipelines.extractors import open_extractor
 from reelpick.pipelines.fetch import Fetcher
 from reelpick.pipelines.ingest import Ingester
 from reelpick.pipelines.previews import PreviewKey, ensure_preview
-from reelpick.pipelines.scorer import Scorer
+from reelpick.pipelines.scorer import Scorer, load_category_models
 from reelpick.schemas.errors import InputError
 from reelpick.schemas.features import FeatureSpec
-from reelpick.schemas.presets import choose_preset
+from reelpick.schemas.presets import Preset
 from reelpick.schemas.settings import Settings
 from reelpick.services.access import Access
 from reelpick.services.app import create_app
@@ -37,10 +38,13 @@ _RENDERS_AT_ONCE = 2
 class Extractor:
     """Takes uploads from the inbox, one at a time. A new replica joins in with no one being told."""
 
-    def __init__(self, settings: Settings) -> None:
-        extractor = extract.Extractor(choose_preset(settings.preset, settings.backbone))
-        store, scorer = Store(Path(settings.data)), Scorer.untrained(extractor.spec)
-        _keep_doing(Ingester(store, extractor, scorer, Fetcher(settings.allow)).process_next)
+    def __init__(self, settings: Settings, preset: Preset) -> None:
+        extractor, store = open_extractor(preset), Store(Path(settings.data))
+        scorer, categories = (
+            Scorer.load(settings.model, extractor.spec),
+            load_category_models(settings.category_model, extractor.spec),
+        )
+        _keep_doing(Ingester(store, extractor, scorer, categories, Fetcher(settings.allow)).process_next)
 
 
 class Renderer:
@@ -75,7 +79,7 @@ class Detector:
     def __init__(self, settings: Settings, access: Access, spec: FeatureSpec, *deployments: Any) -> None:
         self._renderer, _extractor = deployments
         torch.set_num_threads(1)  # Requests run side by side, and each is too small to split.
-        self._service = Service(settings, access, Scorer.untrained(spec), self._render)
+        self._service = Service(settings, access, Scorer.load(settings.model, spec), self._render)
         _keep_doing(self._service.catch_up)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
@@ -86,11 +90,11 @@ class Detector:
             raise InputError(key.content, cause)
 
 
-def build_application(settings: Settings, access: Access, spec: FeatureSpec) -> Any:
+def build_application(settings: Settings, access: Access, preset: Preset, spec: FeatureSpec) -> Any:
     """No deployment reserves CPUs, so that any number of them fits on a small machine."""
     gpus = settings.extractor_gpus
     if gpus < 0:
-        gpus = 1 / -(-settings.extractors // torch.cuda.device_count()) if torch.cuda.is_available() else 0
+        gpus = gpu_share(settings.extractors) if torch.cuda.is_available() else 0
 
     def deploy(kind: type, replicas: int, gpus: float = 0) -> Any:
         return serve.deployment(
@@ -103,7 +107,7 @@ def build_application(settings: Settings, access: Access, spec: FeatureSpec) -> 
         )
 
     renderer = deploy(Renderer, settings.renderers).bind(settings)
-    extractor = deploy(Extractor, settings.extractors, gpus).bind(settings)
+    extractor = deploy(Extractor, settings.extractors, gpus).bind(settings, preset)
     return deploy(serve.ingress()(Detector), settings.detectors).bind(settings, access, spec, renderer, extractor)
 
 

@@ -12,15 +12,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from reelpick.models.hub import find_backbone
-from reelpick.pipelines.extract import Extractor
+from reelpick.pipelines.extractors import locate, open_extractor
 from reelpick.pipelines.fetch import Fetcher
-from reelpick.pipelines.scorer import Scorer
+from reelpick.pipelines.local_ray import isolate_ray, local_ray
+from reelpick.pipelines.scorer import Scorer, load_category_models, preset_for
 from reelpick.schemas.errors import InputError, ReelpickError
-from reelpick.schemas.presets import choose_preset
+from reelpick.schemas.presets import IMPORTED
 from reelpick.schemas.settings import Settings
 from reelpick.services.access import Access
-from reelpick.services.local_ray import isolate_ray, local_ray
 from reelpick.storage.store import Store
 
 
@@ -29,15 +28,21 @@ def serve_until_stopped(settings: Settings) -> None:
     data = Path(settings.data).resolve()
     roots = tuple(root if "://" in root else os.path.abspath(root) for root in settings.allow)
     Fetcher(roots)
-    preset = choose_preset(settings.preset, settings.backbone)
+    preset = preset_for(settings.model, settings.preset, settings.backbone)
     with _own(data):
         _require_free(settings.host, settings.port, "--port")
         _require_free("127.0.0.1", settings.dashboard_port, "--dashboard-port")
-        backbone = str(find_backbone(preset.backbone).absolute())
-        settings = replace(settings, data=str(data), backbone=backbone, allow=roots)
-        spec = Extractor(replace(preset, backbone=backbone), "cpu").spec
+        preset = locate(preset)
+        if preset.backbone == IMPORTED:
+            raise ReelpickError("the service extracts features from videos, so cannot use imported ones")
+        model = settings.model and os.path.abspath(settings.model)
+        pairs = (entry.partition("=") for entry in settings.category_model)
+        categories = tuple(f"{name}={folder and os.path.abspath(folder)}" for name, _, folder in pairs)
+        settings = replace(settings, data=str(data), allow=roots, model=model, category_model=categories)
+        spec = open_extractor(preset, "cpu").spec
+        load_category_models(settings.category_model, spec)
         store, access = Store(data), Access.load(data)
-        store.prepare(spec.extractor, Scorer.untrained(spec).version)
+        store.prepare(spec.extractor, Scorer.load(settings.model, spec).version)
         store.database.close()
 
         isolate_ray(data / "ray")
@@ -49,7 +54,7 @@ def serve_until_stopped(settings: Settings) -> None:
             logging.getLogger("ray.serve").setLevel(logging.WARNING)
             quiet = {"log_level": "WARNING", "enable_access_log": False}
             serve.start(http_options={"host": settings.host, "port": settings.port}, logging_config=quiet)
-            serve.run(build_application(settings, access, spec), name="reelpick")
+            serve.run(build_application(settings, access, preset, spec), name="reelpick")
             stop = threading.Event()
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: stop.set())

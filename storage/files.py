@@ -3,20 +3,28 @@
 import hashlib
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 
-def write_whole(path: Path, data: bytes, *, mode: int = 0o666) -> None:
-    """The folder must exist already, so that a late write cannot bring a deleted one back."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a path to write to, which takes the place of `path` if the block ends well."""
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(data)
-            sync_file(file)
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, data: bytes, *, mode: int = 0o666) -> None:
+    """The folder must exist already, so that a late write cannot bring a deleted one back."""
+    with replacing(path) as partial, open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.write(data)
+        sync_file(file)
 
 
 def sync_file(file: BinaryIO) -> None:

@@ -11,7 +11,8 @@ from reelpick.storage.tables import Record, videos
 from reelpick.storage.users import invalidate_cuts
 
 LEASE_S = 10.0
-MAX_ATTEMPTS = 3
+MAX_ATTEMPTS = 3  # That end with the worker's death.
+_MAX_RETRIES = 12  # After faults that may pass. The pauses add up to over two hours.
 
 Job = Record  # A video's row, as it was when claimed.
 
@@ -43,7 +44,7 @@ class JobQueue:
         """Keep what was fetched from the job's `uri`. Gives its content hash, unless the job is outdated."""
         content = incoming.finish()
         with self._database.write() as connection:
-            if not connection.execute(_held(job).values(content=content)).rowcount:
+            if not connection.execute(_held(job).values(content=content, earlier=None)).rowcount:
                 return None
             self._library.adopt(incoming, content)
         return content
@@ -58,9 +59,21 @@ class JobQueue:
         self._apply(_held(job).values(status="failed", reason=reason))
 
     def retry(self, job: Job, reason: str) -> None:
-        """Try again after a pause that doubles each time, if attempts are left."""
-        status = "queued" if job.attempts < MAX_ATTEMPTS else "failed"
-        self._apply(_held(job).values(status=status, reason=reason, leased_until_us=_in_us(2**job.attempts)))
+        """Try again after a pause that doubles each time, if any retries are left."""
+        status, pause_s = "queued" if job.retries < _MAX_RETRIES else "failed", 2 ** (job.retries + 1)
+        again = _held(job).values(status=status, reason=reason, attempts=0, retries=job.retries + 1)
+        self._apply(again.values(leased_until_us=_in_us(pause_s)))
+
+    def keep_earlier(self, job: Job) -> bool:
+        """The job's uri is gone, so the copy that it gave before stands."""
+        return self._apply(_held(job).values(content=job.earlier, earlier=None))
+
+    def requeue(self, content: str) -> None:
+        """This content's features are lost, so make them again."""
+        lost = (videos.c.status == "ready") & (videos.c.content == content)
+        with self._database.write() as connection:
+            invalidate_cuts(connection, select(videos.c.video_id).where(lost))
+            connection.execute(update(videos).where(lost).values(status="queued", attempts=0, leased_until_us=0))
 
     def recover(self, extractor: str) -> None:
         """With no worker running: queue again what was in flight, and what another extractor processed."""

@@ -33,13 +33,16 @@ videos = Table(
     Column("event_id", String, nullable=False),
     Column("category", String),
     Column("recommendable", Boolean, nullable=False),
+    Column("labelled_us", BigInteger, nullable=False),  # When those two were last set.
     Column("uri", String),
+    Column("earlier", String, index=True),  # The content that this uri gave before, until it is read again.
     Column("content", String, index=True),  # SHA-256 of the bytes, once they are in the library.
     Column("status", String, nullable=False, index=True),
     Column("reason", String),
     # Rises whenever work in flight must no longer commit: a new upload, a deletion, a new claim.
     Column("revision", Integer, nullable=False),
     Column("attempts", Integer, nullable=False),
+    Column("retries", Integer, nullable=False),
     Column("leased_until_us", BigInteger, nullable=False),
     Column("extractor", String),
     Column("duration_s", Double),

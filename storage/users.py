@@ -62,6 +62,15 @@ class UserStore:
         with self._database.read() as connection:
             return connection.execute(_HISTORY, {"user": user_id}).all()
 
+    def usable_gifs(self) -> Sequence[Record]:
+        """Everyone's GIFs on ready videos, by user and then as `history` orders them."""
+        query = select(*gifs.c["user_id", "video_id", "start_s", "end_s", "created_us"])
+        query = query.add_columns(videos.c.content, videos.c.extractor, videos.c.duration_s)
+        query = query.join(videos, videos.c.video_id == gifs.c.video_id)
+        query = query.where(videos.c.status == "ready", gifs.c.start_s < videos.c.duration_s)
+        with self._database.read() as connection:
+            return connection.execute(query.order_by(gifs.c.user_id, gifs.c.created_us, gifs.c.gif_id)).all()
+
     def state(self, number: int) -> bytes | None:
         with self._database.read() as connection:
             return connection.scalar(select(users.c.state).where(users.c.number == number))

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from reelpick.schemas.errors import NotFoundError
-from reelpick.schemas.events import Labels, VideoDeleted, VideoUploaded
+from reelpick.schemas.events import VideoDeleted, VideoRelabelled, VideoUploaded
 from reelpick.storage.database import Database
 from reelpick.storage.library import Incoming, Library
 from reelpick.storage.tables import Record, stamp, supersedes, videos
@@ -14,6 +14,7 @@ from reelpick.storage.users import invalidate_cuts
 
 _UNPROCESSED = dict.fromkeys(("reason", "extractor", "duration_s", "width", "height")) | {
     "attempts": 0,
+    "retries": 0,
     "leased_until_us": 0,
 }
 _LIVE = select(videos).where(~videos.c.deleted)
@@ -40,49 +41,54 @@ class VideoStore:
         with self._database.read() as connection:
             return {row.video_id: row for row in connection.execute(_BY_IDS, {"ids": list(video_ids)})}
 
-    def holds(self, number: int, content: str) -> bool:
+    def holds(self, number: int, content: str, *, ready: bool = False) -> bool:
         with self._database.read() as connection:
             row = connection.execute(_BY_NUMBER, {"number": number}).first()
-        return row is not None and row.content == content
+        return row is not None and row.content == content and (row.status == "ready" or not ready)
 
     def upload(self, event: VideoUploaded, incoming: Incoming | None = None) -> None:
         content = incoming.finish() if incoming else None
         values = stamp(event, deleted=False) | {"uri": event.uri, "content": content}
-        values |= {"category": event.category, "recommendable": event.recommendable}
         with self._database.write() as connection:
             before = _current(connection, event.video_id)
             if not supersedes(values, before):
                 return
+            if before is None or before.deleted or before.labelled_us <= event.at_us:
+                values |= {"category": event.category, "recommendable": event.recommendable, "labelled_us": event.at_us}
+            # The same uri may hold new bytes, or may have expired, so the copy is kept until that is known.
+            again = before is not None and event.uri is not None and before.uri == event.uri
+            values["earlier"] = (before.content or before.earlier) if before and again else None
             if incoming and content:
                 self._library.adopt(incoming, content)
             if before and content and before.content == content and before.status != "failed":
                 connection.execute(update(videos).where(videos.c.number == before.number).values(values))
                 return
             _replace(connection, event.video_id, before, values | {"status": "queued"})
-        self.collect(before and before.content)
+        self.collect(*((before.content, before.earlier) if before else ()))
 
     def delete(self, event: VideoDeleted) -> None:
-        values = stamp(event, deleted=True) | dict.fromkeys(("uri", "content", "category"))
+        values = stamp(event, deleted=True) | dict.fromkeys(("uri", "content", "earlier", "category"))
+        values |= {"status": "deleted", "recommendable": False, "labelled_us": event.at_us}
         with self._database.write() as connection:
             before = _current(connection, event.video_id)
             if not supersedes(values, before):
                 return
-            _replace(connection, event.video_id, before, values | {"status": "deleted", "recommendable": False})
-        self.collect(before and before.content)
+            _replace(connection, event.video_id, before, values)
+        self.collect(*((before.content, before.earlier) if before else ()))
 
-    def relabel(self, video_id: str, labels: Labels) -> None:
+    def relabel(self, event: VideoRelabelled) -> None:
         """Change only the labels that were given."""
-        if changes := labels.model_dump(exclude_unset=True):
-            with self._database.write() as connection:
-                connection.execute(
-                    update(videos).where(videos.c.video_id == video_id, ~videos.c.deleted).values(changes)
-                )
+        changes = event.model_dump(include={"category", "recommendable"}, exclude_unset=True)
+        older = (videos.c.video_id == event.video_id) & ~videos.c.deleted & (videos.c.labelled_us <= event.at_us)
+        with self._database.write() as connection:
+            connection.execute(update(videos).where(older).values(labelled_us=event.at_us, **changes))
 
-    def collect(self, content: object) -> None:
-        """Remove a content's files if no video has it any more. This follows the commit that let it go."""
-        if isinstance(content, str):
+    def collect(self, *contents: str | None) -> None:
+        """Remove the files of contents that no video has any more. This follows the commit that let them go."""
+        for content in filter(None, contents):
+            users = select(videos.c.number).where((videos.c.content == content) | (videos.c.earlier == content))
             with self._database.write() as connection:
-                if connection.scalar(select(videos.c.number).where(videos.c.content == content).limit(1)) is None:
+                if connection.scalar(users.limit(1)) is None:
                     self._library.remove(content)
 
     def collect_all(self) -> None:

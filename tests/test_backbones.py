@@ -11,6 +11,7 @@ from reelpick.media.sampler import sample_frames
 from reelpick.media.timeline import read_timeline
 from reelpick.models import backbone
 from reelpick.models.hub import find_backbone
+from reelpick.pipelines.extractors import open_extractor
 from reelpick.schemas.presets import PRESETS
 
 NAME = PRESETS["default"].backbone
@@ -30,7 +31,7 @@ def test_dinov2_agrees_with_transformers(monkeypatch, device, bf16, least):
     pixels = (pictures / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor([0.229, 0.224, 0.225])
     with torch.inference_mode():
         theirs = transformers.AutoModel.from_pretrained(find_backbone(NAME))(pixels.permute(0, 3, 1, 2)).pooler_output
-    ours = backbone.Backbone(find_backbone(NAME), 168, torch.device(device))(pictures)
+    ours = open_extractor(PRESETS["default"], device).backbone(pictures)
     assert torch.cosine_similarity(ours, theirs).min() > least
 
 
@@ -44,8 +45,8 @@ def test_other_backbones_follow_a_history(detector, mixed, name):
 
 def test_a_folder_gives_the_same_version_as_its_name(detector, tmp_path):
     shutil.copytree(find_backbone(NAME), tmp_path / "copy")
-    assert reelpick.Detector(backbone=str(tmp_path / "copy")).extractor.version == detector.extractor.version
-    assert reelpick.Detector("fast").extractor.version != detector.extractor.version
+    assert reelpick.Detector(backbone=str(tmp_path / "copy")).extractor.spec == detector.extractor.spec
+    assert reelpick.Detector("fast").extractor.spec != detector.extractor.spec
     (tmp_path / "copy" / "model.safetensors").write_bytes(b"broken")
     with pytest.raises(reelpick.ReelpickError, match="cannot run this backbone"):
         reelpick.Detector(backbone=str(tmp_path / "copy"))

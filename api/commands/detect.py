@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="DIR", help="write previews here")
     add("--plot", action="store_true", help="draw the score curve, with thumbnails")
     add("--json", action="store_true", help="print one line of JSON for each video")
-    add_detector_arguments(parser)
+    add_detector_arguments(parser, categories=True)
 
 
 def run(options: argparse.Namespace) -> int:

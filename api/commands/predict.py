@@ -2,11 +2,9 @@
 
 import argparse
 import json
-from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
-from reelpick.commands.common import BAD_INPUT, add_detector_arguments, complain, detector_from
+from reelpick.commands.common import add_detector_arguments, detector_from, report_gaps
 from reelpick.schemas.errors import InputError
 
 
@@ -18,24 +16,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from tqdm import tqdm
-
-    from reelpick.pipelines.gif_table import read_gif_table
-    from reelpick.pipelines.outputs import save
+    from reelpick.pipelines.datasets.gif_table import read_gif_table
+    from reelpick.pipelines.materials import Materials, find_videos
+    from reelpick.pipelines.outputs import check_output, save
     from reelpick.pipelines.predict import predict
 
-    table = read_gif_table(options.csv)
-    if options.out.exists() and options.out.samefile(options.csv):
-        raise InputError(options.out, "--out would replace the CSV itself")
-    detector = detector_from(options)
-    track = partial(tqdm, unit="video", delay=1, leave=False, disable=None)
-    report = predict(table, options.videos, detector.features, detector.scorer, track)
-    for error in report.unreadable:
-        complain(error)
-    for what, count in report.skipped.items():
-        complain(f"skipped {what}: {count}")
-    if not report.curves:
+    data = read_gif_table(options.csv, answers=False)
+    check_output(options.out, [options.csv])
+    paths, detector = find_videos(options.videos, data), detector_from(options)
+    materials = Materials(paths, detector.features)
+    lines = {
+        item.example: json.dumps(
+            {"user_id": item.example.user_id, "step_s": item.step_s, "scores": item.scores.round(9).tolist()}
+        )
+        for item in predict(data, materials, detector.scorer)
+    }
+    status = report_gaps(materials.unreadable, data)
+    if not lines:
         raise InputError(options.csv, f"no user has an is_last row whose video is in {options.videos}")
-    lines = (json.dumps({"user_id": user, **asdict(curve)}) + "\n" for user, curve in report.curves.items())
-    save(options.out, "".join(lines).encode())
-    return BAD_INPUT if report.unreadable else 0
+    save(options.out, "".join(f"{lines[example]}\n" for example in data.examples if example in lines).encode())
+    return status

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from reelpick.models.base import State
 from reelpick.pipelines.rank import rank
 from reelpick.pipelines.spans import Span
-from reelpick.schemas.errors import NotFoundError, NotReadyError
+from reelpick.schemas.errors import NotReadyError
 from reelpick.schemas.events import Id, Message
 from reelpick.schemas.limits import MAX_BATCH_VIDEOS, MAX_HIGHLIGHTS, MAX_LENGTH_S, MIN_LENGTH_S
 from reelpick.schemas.results import DEFAULT_LENGTH_S, DEFAULT_TOP, PreviewFormat, Result, Wish
@@ -81,7 +81,8 @@ def get_previews(
     """The best span of each video, in the order given. One that is not ready does not hold up the rest."""
     state, rows = service.histories.current(user), service.store.videos.get_many(videos.video_ids)
     base_url, wish = _base_url(service, request), Wish(1, length, format)
-    answer = Previews(personalised=state is not None, model=service.scorer.version, previews=[], unavailable=[])
+    personalised = state is not None and service.scorer.model.personalises
+    answer = Previews(personalised=personalised, model=service.scorer.version, previews=[], unavailable=[])
     for video_id in videos.video_ids:
         row = rows.get(video_id)
         status = "unknown" if row is None else row.status
@@ -90,8 +91,8 @@ def get_previews(
                 result = _rank(service, base_url, row, state, wish, with_curve=False)
                 answer.previews.append(Preview(**vars(result), **vars(result.highlights[0])))
                 continue
-        except NotFoundError:
-            status = "unknown"
+        except NotReadyError:
+            status = getattr(service.store.videos.get_many([video_id]).get(video_id), "status", "unknown")
         answer.unavailable.append(Unavailable(video=video_id, status=status))
     return answer
 
@@ -106,9 +107,9 @@ def _rank(service: Service, base_url: str, row: Record, user: State | None, wish
         return base_url + service.access.sign(path, service.settings.preview_ttl_s)
 
     try:
-        video = service.catalogue.load(row.content)
+        video = service.catalogue.load(row.content, row.category)
     except FileNotFoundError:
-        if service.store.videos.holds(row.number, row.content):
+        if service.store.videos.holds(row.number, row.content, ready=True):
             raise
-        raise NotFoundError(f"video {row.video_id!r} has just been deleted or replaced") from None
+        raise NotReadyError(f"video {row.video_id!r} has just been deleted or queued again") from None
     return rank(service.scorer, row.video_id, video, user, wish, url, with_curve=with_curve)

@@ -7,9 +7,10 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field, ValidationError
 
-from reelpick.schemas.events import Category, Id, Labels, VideoDeleted, VideoUploaded
+from reelpick.schemas.errors import TooLargeError
+from reelpick.schemas.events import Category, Id, Labels, VideoDeleted, VideoRelabelled, VideoUploaded
+from reelpick.schemas.limits import MAX_BODY_BYTES
 from reelpick.services.context import AsReader, AsWriter, Service
-from reelpick.storage.library import check_size
 
 router = APIRouter(prefix="/v1/videos", tags=["videos"])
 
@@ -54,10 +55,11 @@ async def upload_video(
             service.store.videos.upload, event.model_copy(update=link.model_dump(exclude_unset=True))
         )
     else:
-        check_size(int(request.headers.get("content-length", 0)))
+        _check_body(int(request.headers.get("content-length", 0)))
         with service.store.library.receive() as incoming:
             async for chunk in request.stream():
-                await run_in_threadpool(incoming.write, chunk)
+                _check_body(incoming.file.tell() + len(chunk))
+                incoming.write(chunk)  # Handing each chunk to a thread is slower than the sender, and piles them up.
             await run_in_threadpool(service.store.videos.upload, event, incoming)
     return await run_in_threadpool(_describe, service, video)
 
@@ -70,7 +72,7 @@ def get_video(service: AsReader, video: Id) -> Video:
 @router.patch("/{video}")
 def relabel_video(service: AsWriter, video: Id, labels: Labels) -> Video:
     """Change the labels that are given, without processing the video again."""
-    service.store.videos.relabel(video, labels)
+    service.store.videos.relabel(VideoRelabelled(video_id=video, **labels.model_dump(exclude_unset=True)))
     return _describe(service, video)
 
 
@@ -78,6 +80,12 @@ def relabel_video(service: AsWriter, video: Id, labels: Labels) -> Video:
 def delete_video(service: AsWriter, video: Id) -> None:
     """Remove its files and previews. GIFs cut from it stop counting."""
     service.store.videos.delete(VideoDeleted(video_id=video))
+
+
+def _check_body(size: int) -> None:
+    """Ray's proxy takes a body as fast as it is sent, so a slow disk leaves much of it in memory."""
+    if size > MAX_BODY_BYTES:
+        raise TooLargeError(f"a video of over {MAX_BODY_BYTES // 2**30} GiB must be given as a uri")
 
 
 def _describe(service: Service, video_id: str) -> Video:

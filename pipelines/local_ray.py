@@ -14,6 +14,7 @@ _QUIET = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_AUTH_MODE": "token",  # Guards the dashboard and Ray's own ports.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run` Ray would copy the working folder and install it.
+    "GLOO_SOCKET_IFNAME": "lo",  # Or training workers look up this machine's name to find each other.
     "HF_HUB_OFFLINE": "1",  # Replicas are given the backbone as a folder.
 }
 

@@ -1,0 +1,35 @@
+"""Train and evaluate every model in tables 1 to 4 of Rochan et al. (2020), and print those tables."""
+
+import argparse
+from pathlib import Path
+
+from reelpick.commands.common import report_gaps
+from reelpick.commands.train import add_training_arguments, recipe_changes, trainer_from
+from reelpick.schemas.errors import ReelpickError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("training", type=Path, metavar="TRAINING.csv")
+    add("testing", type=Path, metavar="TESTING.csv")
+    add("--videos", type=Path, required=True, metavar="DIR", help="files named by their ids")
+    add("--out", type=Path, required=True, metavar="DIR", help="for the models; those there already are reused")
+    add("--summe", type=Path, metavar="DIR", help="SumMe's labels, for table 4")
+    add("--summe-videos", type=Path, metavar="DIR")
+    add_training_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    from reelpick.pipelines.training.paper_tables import PaperTables
+    from reelpick.pipelines.training.trainer import Plan, Sources
+    from reelpick.schemas.architectures import Design
+
+    if bool(options.summe) != bool(options.summe_videos):
+        raise ReelpickError("--summe and --summe-videos go together")
+    trainer = trainer_from(options, Sources(options.training, options.videos, options.validation))
+    plan = Plan(Design("fcsn", options.scale), options.seed, None, recipe_changes(options))
+    summe = (options.summe, options.summe_videos) if options.summe else None
+    tables = PaperTables(trainer, plan, options.out, (options.testing, options.videos), summe)
+    with trainer.prepared(options.out):
+        print(tables.make())
+    return report_gaps(trainer.materials.unreadable, trainer.training, trainer.validation)

@@ -1,0 +1,80 @@
+"""Train a model on Ray Train, from labelled videos or from a service's own GIFs."""
+
+import argparse
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from reelpick.commands.common import add_feature_arguments, report_gaps, whole_number
+from reelpick.schemas.architectures import ARCHITECTURES, Design
+from reelpick.schemas.errors import InputError, ReelpickError
+from reelpick.schemas.presets import choose_preset
+
+if TYPE_CHECKING:
+    from reelpick.pipelines.training.trainer import Sources, Trainer
+
+_RECIPE = ("epochs", "patience", "batch_size", "learning_rate")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("labels", nargs="?", type=Path, metavar="LABELS", help="a CSV of GIFs, or a data set's file or folder")
+    add("--videos", type=Path, metavar="DIR", help="files named by their ids")
+    add("--data", type=Path, metavar="DIR", help="a service's data folder, in place of labels and videos")
+    add("--out", type=Path, required=True, metavar="MODEL", help="the folder to write")
+    add("--arch", choices=ARCHITECTURES, default="default", metavar="NAME", help=", ".join(ARCHITECTURES))
+    add("--fixed-affine", action="store_true", help="H-FCSN with gamma = 1 and delta = 0")
+    add("--without", nargs="+", default=(), metavar="PART", help="leave parts of the default model out")
+    add("--max-history", type=whole_number(0), metavar="N", help="train on each user's latest N GIFs only")
+    add("--unlabelled", type=Path, metavar="DIR", help="videos of the category that `--arch dual` transfers to")
+    add_training_arguments(parser)
+
+
+def add_training_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--validation", type=Path, metavar="LABELS", help="for early stopping (default: a tenth of the users)")
+    add("--scale", type=float, default=1.0, help="of the papers' layer widths (default: 1)")
+    add("--workers", type=whole_number(1), default=1, metavar="N", help="each takes a GPU where there are any")
+    add("--seed", type=whole_number(0), default=0)
+    add("--epochs", type=whole_number(1), metavar="N", help="at most; each architecture has its own defaults")
+    add("--patience", type=whole_number(1), metavar="N", help="epochs without gain before stopping")
+    add("--batch-size", type=whole_number(1), metavar="N", help="over all workers")
+    add("--learning-rate", type=float, metavar="RATE")
+    add_feature_arguments(parser)
+
+
+def recipe_changes(options: argparse.Namespace) -> dict[str, Any]:
+    if options.learning_rate is not None and not 0 < options.learning_rate < math.inf:
+        raise ReelpickError(f"--learning-rate must be above 0, not {options.learning_rate}")
+    return {name: value for name in _RECIPE if (value := getattr(options, name)) is not None}
+
+
+def trainer_from(options: argparse.Namespace, sources: "Sources") -> "Trainer":
+    from reelpick.pipelines.cache import choose_cache
+    from reelpick.pipelines.training.trainer import Trainer
+
+    preset = choose_preset(options.preset or "default", options.backbone)
+    return Trainer(sources, preset, options.device, choose_cache(options.cache), options.workers)
+
+
+def run(options: argparse.Namespace) -> int:
+    from reelpick.models.factory import check_design
+    from reelpick.pipelines.training.trainer import Plan, Sources
+    from reelpick.storage.model_folder import is_model
+
+    design = Design(options.arch, options.scale, options.fixed_affine, tuple(options.without))
+    check_design(design)
+    if (options.arch == "dual") != (options.unlabelled is not None):
+        raise ReelpickError("--arch dual and --unlabelled go together")
+    if options.data and (options.labels or options.videos or options.validation):
+        raise ReelpickError("--data takes the place of labels, --videos and --validation")
+    if is_model(options.out) or options.out.is_file():
+        raise InputError(options.out, "exists already: choose another --out, or remove it")
+    plan = Plan(design, options.seed, options.max_history, recipe_changes(options))
+    sources = Sources(options.labels, options.videos, options.validation, options.data, options.unlabelled)
+    trainer = trainer_from(options, sources)
+    with trainer.prepared(options.out):
+        status = report_gaps(trainer.materials.unreadable, trainer.training, trainer.validation)
+        metrics = trainer.train(plan, options.out)
+    print(f"{options.out}: validation mAP {metrics['validation_map']:.1f}, from epoch {metrics['best_epoch']}")
+    return status

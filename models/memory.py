@@ -1,0 +1,35 @@
+"""What training has learnt about the kinds of GIF that it saw, and silence about all others."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_ROUNDS = 10
+_TEMPERATURE = 0.03
+# Cosines to the nearest prototype: below the first a GIF is new, and above the second it is familiar.
+_NEW, _FAMILIAR = 0.55, 0.75
+
+
+class GifMemory(nn.Module):
+    """Each prototype learns what else those who cut such a GIF go on to cut."""
+
+    prototypes: Tensor
+
+    def __init__(self, width: int, size: int) -> None:
+        super().__init__()
+        self.register_buffer("prototypes", torch.zeros(size, width))
+        self.also = nn.Parameter(torch.zeros(size, width))
+
+    def prime(self, gifs: Tensor) -> None:
+        """Spherical k-means."""
+        centres = gifs[torch.randperm(len(gifs))[: len(self.prototypes)]]
+        for _ in range(_ROUNDS if len(gifs) else 0):
+            owners = (gifs @ centres.T).argmax(1)
+            centres = functional.normalize(torch.zeros_like(centres).index_add(0, owners, gifs), dim=1)
+        self.prototypes[: len(centres)] = centres
+
+    def forward(self, gifs: Tensor) -> tuple[Tensor, Tensor]:
+        """For (batch, gifs, width): what to add to each, and from 0 to 1 how familiar it is, (batch, gifs, 1)."""
+        likeness = gifs @ self.prototypes.T
+        familiar = ((likeness.amax(2, keepdim=True) - _NEW) / (_FAMILIAR - _NEW)).clamp(0, 1)
+        return familiar * ((likeness / _TEMPERATURE).softmax(2) @ self.also), familiar

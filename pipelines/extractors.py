@@ -1,0 +1,92 @@
+"""Choose an extractor by its backbone's name: an image model, C3D, or features computed elsewhere."""
+
+import hashlib
+import math
+from collections.abc import Generator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from reelpick.media.clip import pictures_at
+from reelpick.media.container import open_file
+from reelpick.media.plan import count_steps
+from reelpick.media.sampler import Sample, sample_frames
+from reelpick.media.timeline import Timeline
+from reelpick.models import c3d
+from reelpick.models.backbone import Backbone, choose_device, load_image_model
+from reelpick.models.hub import find_backbone, fingerprint
+from reelpick.pipelines.extract import Extractor, FeatureSource, Progress
+from reelpick.schemas.errors import InputError
+from reelpick.schemas.features import FeatureSpec, VideoFeatures
+from reelpick.schemas.presets import C3D_LAYERS, IMPORTED, Preset
+from reelpick.storage.files import content_hash
+
+_C3D_SCALED = (171, 128)  # Then cropped to its centre.
+# Of an ordinary moving picture, since nothing is known of an imported video's.
+_PLAIN_SIGNALS = (0.8, 0.2, 0.8, 0.05, 0.05)
+
+
+def locate(preset: Preset) -> Preset:
+    """The same preset with its backbone as an absolute path, downloaded if need be, for other processes to load."""
+    kind, _, rest = preset.backbone.partition(":")
+    if kind == IMPORTED:
+        return preset
+    path = f"{kind}:{Path(rest).absolute()}" if kind in C3D_LAYERS else find_backbone(preset.backbone).absolute()
+    return replace(preset, backbone=str(path))
+
+
+def open_extractor(preset: Preset, device: str | None = None, threads: int | None = None) -> FeatureSource:
+    kind, _, rest = preset.backbone.partition(":")
+    if kind == IMPORTED:
+        return ImportedFeatures(preset)
+    if kind in C3D_LAYERS:
+        with open_file(Path(rest)) as file:
+            weights = f"{kind} {content_hash(file)}"
+        shape = (c3d.FRAMES, c3d.SIZE, c3d.SIZE)
+        backbone = Backbone(rest, lambda: c3d.C3d(Path(rest), C3D_LAYERS[kind]), shape, choose_device(device))
+        return ClipExtractor(preset, backbone, weights, threads)
+    folder, shape2d = find_backbone(preset.backbone), (preset.size, preset.size)
+    backbone = Backbone(str(folder), lambda: load_image_model(folder, preset.size), shape2d, choose_device(device))
+    return Extractor(preset, backbone, fingerprint(folder), threads)
+
+
+class ClipExtractor(Extractor):
+    """Gives the backbone 16 frames spread evenly over each step, whatever the video's frame rate."""
+
+    batch_size = 1
+
+    def sample(self, timeline: Timeline) -> Generator[Sample, None, None]:
+        step_s = self.preset.step_s
+        (first,) = islice(sample_frames(timeline, timeline.duration_s, 16, 1), 1)
+        times = (np.arange(count_steps(timeline, step_s) * c3d.FRAMES) + 0.5) * step_s / c3d.FRAMES
+        pictures = pictures_at(timeline, times.tolist(), _C3D_SCALED)
+        left, top = ((side - c3d.SIZE) // 2 for side in _C3D_SCALED)
+        for middle_s in times[c3d.FRAMES // 2 :: c3d.FRAMES].tolist():
+            clip = np.stack(list(islice(pictures, c3d.FRAMES)))[:, top : top + c3d.SIZE, left : left + c3d.SIZE]
+            time_s = min(middle_s, math.nextafter(timeline.duration_s, 0))
+            yield Sample(time_s, clip[c3d.FRAMES // 2], first.displayed, clip)
+
+
+class ImportedFeatures:
+    """Each "video" is a .npy file of (steps, width)."""
+
+    def __init__(self, preset: Preset) -> None:
+        name = hashlib.sha256(repr(preset).encode()).hexdigest()[:16]
+        self.spec = FeatureSpec(name, preset.size, preset.step_s)
+
+    def extract(self, path: Path, progress: Progress | None = None) -> VideoFeatures:
+        try:
+            with open_file(path) as file:
+                rows = np.lib.format.read_array(file, allow_pickle=False).astype(np.float32)
+        except (ValueError, TypeError) as error:
+            raise InputError(path, "imported features must be a .npy file of numbers") from error
+        if rows.ndim != 2 or not len(rows) or rows.shape[1] != self.spec.width or not np.isfinite(rows).all():
+            raise InputError(path, f"needs one or more rows of {self.spec.width} finite numbers, and is {rows.shape}")
+        steps, step_s = len(rows), self.spec.step_s
+        embeddings = torch.nn.functional.normalize(torch.from_numpy(rows), dim=1).half().numpy()
+        signals = np.tile(np.array(_PLAIN_SIGNALS, np.float32), (steps, 1))
+        frame_s, cuts = (np.arange(steps) + 0.5) * step_s, np.zeros((0, 2))
+        return VideoFeatures(self.spec.extractor, step_s, steps * step_s, 0, 0, 0, embeddings, signals, frame_s, cuts)

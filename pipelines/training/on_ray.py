@@ -1,0 +1,86 @@
+"""Spread extraction and training over Ray. Import this only after `isolate_ray`."""
+
+import tempfile
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+import ray
+import ray.train
+import ray.train.torch
+import torch
+from ray.util import ActorPool
+from tqdm import tqdm
+
+from reelpick.media.threads import usable_cores
+from reelpick.models.backbone import gpu_share
+from reelpick.pipelines.cache import cached_features
+from reelpick.pipelines.extractors import open_extractor
+from reelpick.pipelines.training.epochs import Run, fit
+from reelpick.pipelines.training.learner import Team
+from reelpick.schemas.errors import InputError, ReelpickError
+from reelpick.schemas.presets import Preset
+
+_MOST_FAILURES = 3
+
+
+class _Warmer:
+    def __init__(self, preset: Preset, on_gpu: bool, threads: int, cache: Path) -> None:
+        self._extractor, self._cache = open_extractor(preset, "cuda" if on_gpu else "cpu", threads), cache
+
+    def warm(self, path: Path) -> None:
+        with suppress(InputError):  # It is reported when its features are asked for.
+            cached_features(self._extractor, path, self._cache, None)
+
+
+def warm_cache(paths: Sequence[Path], preset: Preset, cache: Path, workers: int, on_gpu: bool) -> None:
+    """Extract the features of many videos into the cache."""
+    options = {
+        "num_cpus": 0,
+        "num_gpus": gpu_share(workers) if on_gpu else 0,
+        "max_restarts": -1,
+        "max_task_retries": 1,
+    }
+    threads = max(1, usable_cores() // workers)
+    actors = [ray.remote(**options)(_Warmer).remote(preset, on_gpu, threads, cache.absolute()) for _ in range(workers)]
+    done = ActorPool(actors).map_unordered(lambda actor, path: actor.warm.remote(path.absolute()), paths)
+    for _ in tqdm(done, total=len(paths), unit="video", delay=1, leave=False, disable=None):
+        pass
+    for actor in actors:
+        ray.kill(actor)
+
+
+def fit_on_ray(run: Run, workers: int, on_gpu: bool) -> None:
+    """If a worker dies, all start again from the last epoch's checkpoint."""
+    if on_gpu and workers > torch.cuda.device_count():
+        raise ReelpickError(f"--workers {workers} needs as many GPUs, and there are {torch.cuda.device_count()}")
+    ray.train.torch.TorchTrainer(
+        _work,
+        train_loop_config={"run": run, "threads": max(1, usable_cores() // workers)},
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=workers, use_gpu=on_gpu, resources_per_worker={"CPU": 0.01, "GPU": int(on_gpu)}
+        ),
+        run_config=ray.train.RunConfig(
+            name=uuid.uuid4().hex,  # Ray would resume an earlier run of the same name, in silence.
+            storage_path=str(run.work / "ray"),
+            failure_config=ray.train.FailureConfig(max_failures=_MOST_FAILURES),
+            checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
+        ),
+    ).fit()
+
+
+def _work(config: dict) -> None:
+    torch.set_num_threads(config["threads"])
+    run, context = config["run"], ray.train.get_context()
+    team = Team(context.get_world_rank(), context.get_world_size(), str(ray.train.torch.get_device()))
+
+    def keep(write: Callable[[Path], None]) -> None:
+        with tempfile.TemporaryDirectory(dir=run.work) as folder:
+            if team.rank == 0:
+                write(Path(folder))
+            ray.train.report({}, ray.train.Checkpoint.from_directory(folder) if team.rank == 0 else None)
+
+    checkpoint = ray.train.get_checkpoint()
+    with checkpoint.as_directory() if checkpoint else nullcontext() as folder:
+        fit(run, team, keep, Path(folder) if folder else None)

@@ -1,0 +1,128 @@
+"""From labels and videos to a model's folder."""
+
+import json
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from reelpick.models.backbone import choose_device
+from reelpick.pipelines.cache import cached_features, is_cached
+from reelpick.pipelines.datasets import read_labels, split_by_user
+from reelpick.pipelines.datasets.stored import read_stored
+from reelpick.pipelines.extractors import locate, open_extractor
+from reelpick.pipelines.local_ray import isolate_ray, local_ray
+from reelpick.pipelines.materials import Materials, find_videos, list_videos
+from reelpick.pipelines.training.epochs import Run
+from reelpick.pipelines.training.shards import write_shard
+from reelpick.schemas.architectures import Design
+from reelpick.schemas.errors import InputError, ReelpickError
+from reelpick.schemas.features import VideoFeatures
+from reelpick.schemas.presets import Preset
+from reelpick.storage.formats import read_features
+from reelpick.storage.model_folder import save_model
+
+
+@dataclass(frozen=True)
+class Sources:
+    labels: Path | None = None
+    videos: Path | None = None
+    validation: Path | None = None  # Else a tenth of the users is held out.
+    service: Path | None = None  # A data folder, in place of labels and videos.
+    unlabelled: Path | None = None  # Videos of the dual learner's target category.
+
+
+@dataclass(frozen=True)
+class Plan:
+    design: Design
+    seed: int = 0
+    max_history: int | None = None
+    changes: dict[str, Any] = field(default_factory=dict)
+
+
+class Trainer:
+    """Prepares the data once, for any number of models."""
+
+    def __init__(self, sources: Sources, preset: Preset, device: str | None, cache: Path | None, workers: int) -> None:
+        self._preset, self._located = preset, locate(preset)
+        self._extractor = open_extractor(self._located, "cpu")
+        self.spec = self._extractor.spec
+        self._on_gpu, self._workers = choose_device(device).type == "cuda", workers
+        self._cache = cache and cache.absolute()
+        self._unlabelled = list_videos(sources.unlabelled) if sources.unlabelled else []
+        if sources.unlabelled and not self._unlabelled:
+            raise InputError(sources.unlabelled, "the folder has no videos")
+        held_out = read_labels(sources.validation) if sources.validation else None
+        if sources.service:
+            data, paths = read_stored(sources.service, self._extractor.spec.extractor)
+            self._videos = self._unlabelled
+        elif sources.labels and sources.videos:
+            data = read_labels(sources.labels, "train")
+            paths = find_videos(sources.videos, data, *filter(None, [held_out]))
+            self._videos = [*paths.values(), *self._unlabelled]
+        else:
+            raise ReelpickError("give labels with --videos, or else a service's --data")
+        self.training, self.validation = (data, held_out) if held_out else split_by_user(data)
+        users = [{example.user_id for example in part.examples} for part in (self.training, self.validation)]
+        if sources.validation and (shared := users[0] & users[1]):
+            raise InputError(sources.validation, f"user {min(shared)!r} is in the training data too")
+        if not all(any(e.video_id in paths for e in part.examples) for part in (self.training, self.validation)):
+            raise ReelpickError("training and validation each need a user whose target video is there")
+        self.materials = Materials(paths, _stored_features if sources.service else self.features)
+
+    @contextmanager
+    def prepared(self, near: Path) -> Iterator[None]:
+        """Start Ray and write the shards, in a temporary folder on the same disk as `near`."""
+        try:
+            near.mkdir(parents=True, exist_ok=True)
+            temporary = tempfile.TemporaryDirectory(prefix=".training-", dir=near.absolute())
+        except OSError as error:
+            raise InputError(near, f"cannot be written: {str(error.strerror).lower()}") from error
+        with temporary as folder:
+            self._work = Path(folder).absolute()
+            self._cache = self._cache or self._work / "cache"
+            isolate_ray(self._work / "home")
+            with local_ray(dashboard_port=0):
+                self._write_shards(self._cache)
+                yield
+
+    def train(self, plan: Plan, out: Path) -> dict[str, Any]:
+        """Gives the metrics that it stores with the model."""
+        from reelpick.pipelines.training.on_ray import fit_on_ray
+
+        spec = self.spec
+        with tempfile.TemporaryDirectory(dir=self._work) as folder:
+            work, curves = Path(folder), out.absolute() / "curves"
+            run = Run(plan.design, spec, self._work, work, curves, plan.seed, plan.max_history, plan.changes)
+            fit_on_ray(run, self._workers, self._on_gpu)
+            if not (work / "best.safetensors").exists():
+                raise ReelpickError("the loss stopped being a number in the first epoch: lower --learning-rate")
+            metrics: dict[str, Any] = json.loads((work / "progress.json").read_text())
+            metrics |= {"seed": plan.seed, "max_history": plan.max_history, "examples": self._counts}
+            save_model(out, work / "best.safetensors", plan.design, spec, self._preset, metrics)
+        return metrics
+
+    def features(self, path: Path) -> VideoFeatures:
+        return cached_features(self._extractor, path, self._cache, None)
+
+    def _write_shards(self, cache: Path) -> None:
+        from reelpick.pipelines.training.on_ray import warm_cache
+
+        if cold := [path for path in self._videos if not is_cached(self._extractor, path, cache)]:
+            warm_cache(cold, self._located, cache, self._workers, self._on_gpu)
+        unlabelled = map(self.features, self._unlabelled)
+        self._counts: Sequence[int] = [
+            write_shard(self._work / "training", self.training, self.materials, unlabelled),
+            write_shard(self._work / "validation", self.validation, self.materials),
+        ]
+        if not all(self._counts):
+            raise ReelpickError("training and validation each need a highlight inside a video that can be read")
+
+
+def _stored_features(path: Path) -> VideoFeatures:
+    try:
+        return read_features(path)
+    except FileNotFoundError as error:
+        raise InputError(path, "its video was deleted meanwhile") from error
