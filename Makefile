@@ -18,7 +18,7 @@ install: $(BIN)/uv
 
 EXTRA := demo
 test lint: EXTRA := dev
-test: BACKBONES := timm/resnet18.a1_in1k microsoft/resnet-50
+test: BACKBONES := facebook/dinov2-small timm/resnet18.a1_in1k microsoft/resnet-50
 bench: EXTRA := bench
 
 demo: install

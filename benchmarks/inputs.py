@@ -9,7 +9,7 @@ from pathlib import Path
 FPS = 30
 ENCODED_S = 10  # Longer inputs repeat these seconds, which costs a decoder the same as new ones.
 # Width, height, H.264's bit rate in kb/s, and length in seconds.
-SIZES = {"360p": (640, 360, 1000, 40), "1080p": (1920, 1080, 5000, 20), "4K": (3840, 2160, 20000, 20)}
+SIZES = {"360p": (640, 360, 1000, 20), "1080p": (1920, 1080, 5000, 20), "4K": (3840, 2160, 20000, 20)}
 GOPS = {"short": 2 * FPS, "long": 10 * FPS}
 # Extension, share of H.264's bit rate, and encoder options. Keyframes keep to the GOP, whatever the cuts.
 CODECS = {

@@ -28,10 +28,10 @@ from reelpick.schemas.features import FeatureSpec
 
 PARTS = ("votes", "smoothing", "t-ain", "memory", "position", "crowd")
 
-# Chosen on the taste benchmark's validation files.
+# Chosen on users simulated from the taste benchmark's training and validation clips.
 _VOTE_TEMPERATURE = 0.1
 _SMOOTHING_S = 3.0
-_SMOOTHING_TEMPERATURE = 0.6
+_SMOOTHING_TEMPERATURE = 0.3
 _Z_H_WEIGHT = 0.3
 _APPEAL_WEIGHT = 0.05
 

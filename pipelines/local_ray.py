@@ -30,11 +30,12 @@ def isolate_ray(home: Path) -> None:
         import site
 
         os.environ["PYTHONUSERBASE"] = site.getuserbase()
+    os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Ray warns of its own code.
     os.environ.update(_QUIET, HOME=str(home))
 
 
 @contextmanager
-def local_ray(dashboard_port: int) -> Iterator[None]:
+def local_ray(dashboard_port: int, *, show_logs: bool = True) -> Iterator[None]:
     import ray
 
     ray.init(
@@ -44,6 +45,7 @@ def local_ray(dashboard_port: int) -> Iterator[None]:
         dashboard_port=dashboard_port or None,
         object_store_memory=2**28,  # Only small messages pass through it.
         logging_level=logging.WARNING,
+        log_to_driver=show_logs,
     )
     try:
         yield

@@ -26,9 +26,11 @@ def choose_shots(
         return [(0.0, duration_s)]
     budget_s = ratio * duration_s
     shots = list(zip([0.0, *cuts[:, 1]], [*cuts[:, 0], duration_s], strict=True))
+    # A quarter of the budget, so that pieces can fill it, but a second where the budget has room for one.
+    piece_s = min(_LONGEST_PIECE_S, max(budget_s / 4, 1.0), 0.99 * budget_s)
     pieces = []
     for start_s, end_s in [(a, b) for a, b in shots if b - a >= _SHORTEST_SHOT_S] or [(0.0, duration_s)]:
-        count = math.ceil((end_s - start_s) / min(_LONGEST_PIECE_S, 0.99 * budget_s))
+        count = math.ceil((end_s - start_s) / piece_s)
         pieces += list(pairwise(np.linspace(start_s, end_s, count + 1).tolist()))
     edges = np.array(pieces)
     area = np.concatenate([[0], np.cumsum(scores, dtype=np.float64)])

@@ -18,8 +18,8 @@ C3D_LAYERS = {"c3d-conv5": "conv5", "c3d-fc7": "fc7"}  # As a backbone: one of t
 _C3D_SIZE, _C3D_STEP_S = 112, 0.5
 
 PRESETS = {
-    "fast": Preset("facebook/dinov2-small", 168, 1.0),
-    "default": Preset("facebook/dinov2-small", 168, 0.5),
+    "fast": Preset("facebook/dinov2-small", 168, 0.5),
+    "default": Preset("facebook/dinov2-base", 168, 0.5),
     "best": Preset("facebook/dinov2-base", 224, 0.5),
 }
 

@@ -41,7 +41,14 @@ def test_json_has_the_documented_fields_and_no_files_are_written(capsys, mixed, 
 def test_bad_files_get_a_line_each_and_the_rest_go_on(capsys, mixed, tmp_path):
     (tmp_path / "empty.mp4").touch()
     (tmp_path / "notes.mp4").write_text("not a video\n" * 500)
-    causes = {"empty.mp4": "empty", "notes.mp4": "not a video", "missing.mp4": "no such file", "": "folder"}
+    Image.new("RGB", (64, 64)).save(tmp_path / "photo.jpg")
+    causes = {
+        "photo.jpg": "not a video",
+        "empty.mp4": "empty",
+        "notes.mp4": "not a video",
+        "missing.mp4": "no such file",
+        "": "folder",
+    }
     status, lines, errors = run(capsys, "detect", *(tmp_path / name for name in causes), mixed, "--json")
     assert (status, len(lines)) == (2, 1)
     for error, (name, cause) in zip(errors, causes.items(), strict=True):

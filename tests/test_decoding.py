@@ -112,7 +112,9 @@ def test_damage_in_the_middle_is_passed_over_and_reported(tmp_path, detector):
     data[timeline.offset[50] : timeline.offset[75]] = b"\xff" * (timeline.offset[75] - timeline.offset[50])
     path.write_bytes(data)
     assert [int(sample.time_s * 2) for sample in sampled(path)] == [0, 1, 2, 3, 6, 7, 8, 9, 10, 11]
-    assert "1 s of the video is damaged" in detector.detect(path, out=tmp_path).warning
+    result = detector.detect(path, path, top=9, length_s=0.5, out=tmp_path)
+    assert "1 s of the video is damaged" in result.warning
+    assert not any(2 <= item.start_s <= 2.5 for item in result.highlights)
 
 
 @pytest.mark.parametrize("name", ["a.mkv", "a.ts"])

@@ -73,6 +73,12 @@ def test_previews_do_not_straddle_cuts(detector, tmp_path, name, codec, options)
         assert max(map(difference, frames, frames[1:])) < 30
 
 
+def test_a_still_picture_beats_black(detector, tmp_path):
+    still = scene("car", 0, 0.04) * 100
+    path = encode(tmp_path / "a.mp4", [*still, *[still[0] * 0] * 100])
+    assert [item.end_s <= 4 for item in detector.detect(path).highlights] == [True]
+
+
 def test_a_replay_is_offered_once(detector, tmp_path):
     replay = ("cartoon", 0, 3)
     path = montage(tmp_path / "a.mp4", [replay, ("car", 0, 3), replay])

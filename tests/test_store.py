@@ -4,12 +4,16 @@ import numpy as np
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from footage import montage
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import select, text, update
 
+from reelpick.pipelines.catalogue import Catalogue
+from reelpick.pipelines.fetch import Fetcher
+from reelpick.pipelines.ingest import Ingester
 from reelpick.schemas.errors import InputError
-from reelpick.schemas.events import GifCreated, GifDeleted, UserDeleted, VideoDeleted, VideoUploaded
+from reelpick.schemas.events import GifCreated, GifDeleted, UserDeleted, VideoDeleted, VideoRelabelled, VideoUploaded
 from reelpick.schemas.features import VideoFeatures
 from reelpick.storage import tables
 from reelpick.storage.index import UserIndex
@@ -69,6 +73,32 @@ def test_a_deletion_wins_a_tie(tmp_path):
     apply(store, VideoDeleted(video_id="a", occurred_at=now, event_id="1"))
     apply(store, VideoUploaded(video_id="a", occurred_at=now, event_id="2"))
     assert store.videos.get_many("a") == {}
+
+
+def test_a_slow_upload_does_not_undo_a_later_relabelling(tmp_path):
+    store = new_store(tmp_path)
+    apply(store, VideoUploaded(video_id="a", recommendable=True))
+    slow = VideoUploaded(video_id="a", recommendable=True, category="other bytes")
+    store.videos.relabel(VideoRelabelled(video_id="a", recommendable=False))
+    apply(store, slow)
+    assert store.videos.get("a").recommendable is False
+
+
+def test_a_uri_is_read_again_but_its_copy_outlasts_it(tmp_path, detector):
+    store, source = new_store(tmp_path), tmp_path / "source.mp4"
+    ingester = Ingester(store, detector.extractor, detector.scorer, {}, Fetcher([str(tmp_path)]))
+    for length_s in (1, 2, None):
+        montage(source, [("car", 0, length_s)]) if length_s else source.unlink()
+        store.videos.upload(VideoUploaded(video_id="a", uri=str(source)))
+        assert ingester.process_next()
+        video = store.videos.get("a")
+        assert (video.status, video.duration_s, store.library.contents()) == ("ready", length_s or 2, {video.content})
+
+    store.library.features(video.content, video.extractor).write_bytes(b"lost")
+    with pytest.raises(FileNotFoundError):
+        Catalogue(store, detector.scorer, {}).load(video.content)
+    assert ingester.process_next()
+    assert Catalogue(store, detector.scorer, {}).load(video.content).features.duration_s == 2
 
 
 def test_outdated_work_commits_nothing(tmp_path):

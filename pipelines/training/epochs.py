@@ -47,7 +47,9 @@ class Progress:
 Keep = Callable[[Callable[[Path], None]], None]  # Given a way to write a checkpoint into a folder, keeps one.
 
 
-def fit(run: Run, team: Team, keep: Keep = lambda _: None, resume: Path | None = None) -> Progress:
+def fit(
+    run: Run, team: Team, keep: Keep = lambda _: None, resume: Path | None = None, say: Callable[[str], object] = print
+) -> Progress:
     """Every epoch is seeded by its number, so a resumed run ends where an unbroken one does."""
     training, validation = (Shard(run.shards / name, run.spec.width) for name in ("training", "validation"))
     torch.manual_seed(run.seed)
@@ -69,7 +71,7 @@ def fit(run: Run, team: Team, keep: Keep = lambda _: None, resume: Path | None =
                 if leads:
                     save_file(model.state_dict(), run.work / "best.safetensors")
             if leads:
-                print(f"epoch {progress.epochs}: validation mAP {value:.1f}", flush=True)
+                say(f"epoch {progress.epochs}: validation mAP {value:.1f}")
 
         if model.works_untrained and not resume:  # So training can never leave it worse on validation.
             validate()
@@ -84,10 +86,7 @@ def fit(run: Run, team: Team, keep: Keep = lambda _: None, resume: Path | None =
                 losses.append(loss)
                 curves.add_scalar("training/loss", loss, epoch * len(batches) + len(losses))
                 if leads and time.monotonic() - reported > _REPORT_EVERY_S:
-                    print(
-                        f"epoch {epoch + 1}: batch {len(losses)} of {len(batches)}, loss {np.mean(losses):.3f}",
-                        flush=True,
-                    )
+                    say(f"epoch {epoch + 1}: batch {len(losses)} of {len(batches)}, loss {np.mean(losses):.3f}")
                     reported = time.monotonic()
             if not math.isfinite(sum(losses)):
                 break  # The weights are lost. The best so far stands, if there is one.

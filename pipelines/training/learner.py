@@ -46,16 +46,18 @@ class Learner:
 
     def train(self, shard: Shard, batches: list[list[int]], seed: int, max_history: int | None) -> Iterator[float]:
         """Step through global batches, and give the loss of each. The next is read while this one runs."""
-
-        def load(numbers: list[int]) -> Iterator[tuple[Batch | None, int]]:
-            own = numbers[self.team.rank :: self.team.size]
-            yield load_batch(shard, own, self.device, seed, max_history) if own else None, len(numbers)
-
         self.model.train()
-        for batch, total in in_order(load, batches, 1):
+        for batch, total in in_order(lambda numbers: self.share(shard, numbers, seed, max_history), batches, 1):
             loss = self.backward(batch, total)
             self.optimiser.step()
             yield loss
+
+    def share(
+        self, shard: Shard, numbers: list[int], seed: int, max_history: int | None
+    ) -> Iterator[tuple[Batch | None, int]]:
+        """This worker's part of a global batch, if it has any, and the size of the whole."""
+        own = numbers[self.team.rank :: self.team.size]
+        yield load_batch(shard, own, self.device, seed, max_history) if own else None, len(numbers)
 
     def backward(self, batch: Batch | None, total: int) -> float:
         """Leave every worker with the gradient of the mean loss of all `total` examples.

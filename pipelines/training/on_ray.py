@@ -1,9 +1,11 @@
 """Spread extraction and training over Ray. Import this only after `isolate_ray`."""
 
 import tempfile
+import threading
 import uuid
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 import ray
@@ -23,6 +25,7 @@ from reelpick.schemas.errors import InputError, ReelpickError
 from reelpick.schemas.presets import Preset
 
 _MOST_FAILURES = 3
+_LOG = "progress.log"
 
 
 class _Warmer:
@@ -55,7 +58,7 @@ def fit_on_ray(run: Run, workers: int, on_gpu: bool) -> None:
     """If a worker dies, all start again from the last epoch's checkpoint."""
     if on_gpu and workers > torch.cuda.device_count():
         raise ReelpickError(f"--workers {workers} needs as many GPUs, and there are {torch.cuda.device_count()}")
-    ray.train.torch.TorchTrainer(
+    trainer = ray.train.torch.TorchTrainer(
         _work,
         train_loop_config={"run": run, "threads": max(1, usable_cores() // workers)},
         scaling_config=ray.train.ScalingConfig(
@@ -67,7 +70,30 @@ def fit_on_ray(run: Run, workers: int, on_gpu: bool) -> None:
             failure_config=ray.train.FailureConfig(max_failures=_MOST_FAILURES),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
         ),
-    ).fit()
+    )
+    with _showing(run.work / _LOG):
+        trainer.fit()
+
+
+@contextmanager
+def _showing(log: Path) -> Iterator[None]:
+    """Print the lines that the first worker adds to a file. Ray's own relay would bury them among its own."""
+    done = threading.Event()
+
+    def follow() -> None:
+        with log.open() as file:
+            while not done.wait(0.2):
+                print(file.read(), end="", flush=True)
+            print(file.read(), end="", flush=True)
+
+    log.touch()
+    thread = threading.Thread(target=follow)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def _work(config: dict) -> None:
@@ -82,5 +108,5 @@ def _work(config: dict) -> None:
             ray.train.report({}, ray.train.Checkpoint.from_directory(folder) if team.rank == 0 else None)
 
     checkpoint = ray.train.get_checkpoint()
-    with checkpoint.as_directory() if checkpoint else nullcontext() as folder:
-        fit(run, team, keep, Path(folder) if folder else None)
+    with checkpoint.as_directory() if checkpoint else nullcontext() as folder, (run.work / _LOG).open("a", 1) as log:
+        fit(run, team, keep, Path(folder) if folder else None, partial(print, file=log))

@@ -84,7 +84,7 @@ class Trainer:
             self._work = Path(folder).absolute()
             self._cache = self._cache or self._work / "cache"
             isolate_ray(self._work / "home")
-            with local_ray(dashboard_port=0):
+            with local_ray(dashboard_port=0, show_logs=False):
                 self._write_shards(self._cache)
                 yield
 
