@@ -82,9 +82,7 @@ def stored_scoring() -> None:
     )
     gap = (model(videos, histories) - model.score(video, user)).abs().max()
     full, stored = median_s(lambda: model(videos, histories), 15), median_s(lambda: model.score(video, user), 2000)
-    print(
-        f"scoring: {stored * 1e6:.0f} us against {full * 1e3:.0f} ms, {full / stored:.0f}x, largest difference {gap:.0e}"
-    )
+    print(f"scoring: {stored * 1e6:.0f} us against {full * 1e3:.0f} ms, {full / stored:.0f}x, differing by {gap:.0e}")
 
 
 def main() -> None:

@@ -4,12 +4,14 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import psutil
 import pytest
 import torch
 from habits import BACKBONE, simulate
 from running import eventually
 from safetensors.torch import load_file, save_file
+from scipy.io import savemat
 from torch import distributed
 
 import reelpick
@@ -139,3 +141,26 @@ def test_a_model_is_never_mixed_with_another_extractor_altered_or_overwritten(wo
         reelpick.Detector(model=tmp_path / "copy")
     assert main(["train", str(world[0] / "training.csv"), "--videos", str(tmp_path), "--out", str(trained[0])]) == 2
     assert "exists already" in capsys.readouterr().err
+
+
+def test_one_command_gives_the_papers_tables(world, tmp_path):
+    folder = world[0]
+    savemat(tmp_path / "v0.mat", {"user_score": (np.arange(600)[:, None] // 60 == [2, 5]) * 1, "video_duration": 48.0})
+    options = [
+        "--videos",
+        folder / "videos",
+        "--backbone",
+        BACKBONE,
+        "--scale=0.02",
+        "--epochs=1",
+        "--out",
+        tmp_path / "m",
+    ]
+    options += ["--summe", tmp_path, "--summe-videos", folder / "videos"]
+    command = [sys.executable, "-m", "reelpick.cli", "tables", folder / "training.csv", folder / "validation.csv"]
+    output = subprocess.run([*command, *options], check=True, stdout=subprocess.PIPE, text=True).stdout
+    assert [table.count(" to ") for table in output.split("Table ")[1:]] == [7, 5, 7, 1]
+    cards = {path.parent.name: json.loads(path.read_text()) for path in tmp_path.glob("m/*/config.json")}
+    assert len(cards) == 12
+    assert cards["adaptive-h-fcsn-history-5"]["metrics"]["max_history"] == 5
+    assert cards["h-fcsn-fixed"]["design"]["fixed_affine"]
