@@ -9,6 +9,7 @@ from pathlib import Path
 import av
 import numpy as np
 import torch
+from av.video.reformatter import Interpolation
 from inputs import CASES, add_input_arguments, make_input
 from peers import BATCH, DECODERS, EagerBackbone
 
@@ -20,6 +21,7 @@ from reelpick.schemas.features import VideoFeatures
 from reelpick.schemas.presets import PRESETS
 
 PRESET = PRESETS["default"]
+SCALING = Interpolation.AREA | Interpolation.FULL_CHR_H_INT
 
 
 def main() -> None:
@@ -62,13 +64,16 @@ def main() -> None:
     print("| Input | Fastest peer | Its time (s) | reelpick (s) | Gain | Decoding alone | Mean cosine | Least |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
 
-    gains, decoding_gains = [], []
+    gains, decoding_gains, extracted = [], [], []
     for case, path in inputs.items():
-        theirs, name = min((timed(peer, name, path, eager), name) for name in DECODERS)
-        ours = timed(extractor.extract, path)
+        decoding = {name: timed(peer, name, path) for name in DECODERS}
+        # The two libraries take turns with the backbone, so the slower of them cannot win. The pipe overlaps it.
+        rivals = ("ffmpeg pipe", min(("torchcodec", "decord"), key=decoding.get))
+        theirs, name = min((timed(peer, name, path, eager), name) for name in rivals)
+        ours = timed(lambda video: extracted.append(extractor.extract(video)), path)
         gains.append(theirs / ours)
-        decoding_gains.append(min(timed(peer, name, path) for name in DECODERS) / timed(decode, path))
-        cosines = agreement(path, extractor.extract(path), eager)
+        decoding_gains.append(min(decoding.values()) / timed(decode, path))
+        cosines = agreement(path, extracted.pop(), eager)
         ratios = f"{gains[-1]:.2f}x | {decoding_gains[-1]:.2f}x | {cosines.mean():.3f} | {cosines.min():.3f}"
         print(f"| {case} | {name} | {theirs:.2f} | {ours:.2f} | {ratios} |", flush=True)
     print(f"\nGeometric mean {statistics.geometric_mean(gains):.2f}x, least {min(gains):.2f}x.", end=" ")
@@ -89,7 +94,7 @@ def agreement(path: Path, features: VideoFeatures, eager: EagerBackbone) -> torc
                 # The inputs carry no colour tags, and players take those of HD size to be BT.709.
                 colours = {"src_colorspace": "ITU709"} if frame.width >= 1280 else {}
                 size = {"width": PRESET.size, "height": PRESET.size}
-                pictures.append(frame.to_ndarray(format="rgb24", interpolation="AREA", **size, **colours))
+                pictures.append(frame.to_ndarray(format="rgb24", interpolation=SCALING, **size, **colours))
     exact = torch.cat([eager(batch) for batch in torch.from_numpy(np.stack(pictures)).split(BATCH)])
     return torch.cosine_similarity(exact, torch.from_numpy(features.embeddings).float())
 

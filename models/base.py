@@ -51,6 +51,7 @@ class Recipe:
     weight_decay: float = 0.0
     decay_epochs: int | None = None  # The learning rate falls tenfold this often.
     mixed_precision: bool = False
+    cpu_chunk: int | None = None  # On a CPU, take a batch this many examples at a time, to stay in the cache.
 
 
 class HighlightModel(nn.Module, ABC):

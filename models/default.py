@@ -47,7 +47,7 @@ _SCALAR_PACE, _AFFINE_PACE = 5.0, 0.3
 
 
 class DefaultModel(HighlightModel):
-    recipe = Recipe(learning_rate=1e-3, epochs=10, patience=2, batch_size=32)
+    recipe = Recipe(learning_rate=1e-3, epochs=10, patience=2, batch_size=32, cpu_chunk=4)
     works_untrained = True
 
     def __init__(self, spec: FeatureSpec, without: Sequence[str] = ()) -> None:

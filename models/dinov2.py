@@ -44,6 +44,8 @@ class Block(nn.Module):
         query, key, value = self.qkv(self.norm1(tokens)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         query = query[:, :, :keep]
         if tokens.is_cpu:  # At a few hundred tokens, the fused kernel takes three times as long.
+            # The softmax ignores what all keys share. Left in, it would use up most of bf16's precision.
+            key = key - key.mean(2, keepdim=True)
             attended = (query @ key.transpose(2, 3)).mul_(key.shape[3] ** -0.5).softmax(3) @ value
         else:
             attended = functional.scaled_dot_product_attention(query, key, value)

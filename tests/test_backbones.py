@@ -20,7 +20,7 @@ NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
 
 @pytest.mark.parametrize(
     ("device", "bf16", "least"),
-    [("cpu", False, 0.99999), ("cpu", True, 0.995), pytest.param("cuda", False, 0.995, marks=NEEDS_GPU)],
+    [("cpu", False, 0.99999), ("cpu", True, 0.998), pytest.param("cuda", False, 0.995, marks=NEEDS_GPU)],
 )
 def test_dinov2_agrees_with_transformers(monkeypatch, device, bf16, least):
     if bf16 and not backbone.cpu_has_bf16():

@@ -47,19 +47,21 @@ class Learner:
     def train(self, shard: Shard, batches: list[list[int]], seed: int, max_history: int | None) -> Iterator[float]:
         """Step through global batches, and give the loss of each. The next is read while this one runs."""
         self.model.train()
-        for batch, total in in_order(lambda numbers: self.share(shard, numbers, seed, max_history), batches, 1):
-            loss = self.backward(batch, total)
+        for chunks, total in in_order(lambda numbers: self.share(shard, numbers, seed, max_history), batches, 1):
+            loss = self.backward(chunks, total)
             self.optimiser.step()
             yield loss
 
     def share(
         self, shard: Shard, numbers: list[int], seed: int, max_history: int | None
-    ) -> Iterator[tuple[Batch | None, int]]:
-        """This worker's part of a global batch, if it has any, and the size of the whole."""
+    ) -> Iterator[tuple[list[Batch], int]]:
+        """This worker's part of a global batch, in chunks, and the size of the whole."""
         own = numbers[self.team.rank :: self.team.size]
-        yield load_batch(shard, own, self.device, seed, max_history) if own else None, len(numbers)
+        size = (self.recipe.cpu_chunk if self.device.type == "cpu" else None) or len(numbers)
+        chunks = (own[start : start + size] for start in range(0, len(own), size))
+        yield [load_batch(shard, chunk, self.device, seed, max_history) for chunk in chunks], len(numbers)
 
-    def backward(self, batch: Batch | None, total: int) -> float:
+    def backward(self, chunks: list[Batch], total: int) -> float:
         """Leave every worker with the gradient of the mean loss of all `total` examples.
 
         Each worker divides by the global count and the results are summed. A mean of the workers' means would
@@ -67,15 +69,16 @@ class Learner:
         """
         self.optimiser.zero_grad()
         loss = torch.zeros((), device=self.device)
-        if batch is not None:
+        for chunk in chunks:
             with self._precision():
-                loss = self.model.loss(batch).sum() / total
-            loss.backward()
+                part = self.model.loss(chunk).sum() / total
+            part.backward()
+            loss += part.detach()
         gradients = []
         for weight in self.weights:
             weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
             gradients.append(weight.grad)
-        self.team.add_up([loss := loss.detach(), *gradients])
+        self.team.add_up([loss, *gradients])
         return float(loss)
 
     @torch.no_grad()
