@@ -27,7 +27,7 @@ def blankness(videos: Videos) -> Tensor:
 
 def dullness(videos: Videos) -> Tensor:
     """(batch, steps): 1 for a frozen or blurred picture, 0 for an ordinary one."""
-    frozen = _ramp(_motion(videos), bad=2e-5, good=1e-4)
+    frozen = _ramp(_motion(videos), bad=2e-5, good=1e-4) * (videos.mask.sum(1, keepdim=True) > 1)
     return torch.maximum(frozen, _ramp(videos.signals[..., Signal.SHARPNESS], bad=0.33, good=0.45))
 
 

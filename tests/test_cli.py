@@ -138,14 +138,15 @@ def test_predict_never_reads_the_answers(predict):
 
 def test_a_spreadsheets_csv_gives_the_same_result(predict):
     saved = "\ufeff" + (HEADER + ROWS + ",,,,,\n\n").replace("\n", "\r\n").replace("True", "TRUE")
-    assert predict(saved) == predict(HEADER + ROWS)
+    for variant in (saved, saved.replace(",", ";"), saved.replace(",", "\t").replace("youtubeId", "YouTubeID")):
+        assert predict(variant) == predict(HEADER + ROWS)
 
 
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
         ((HEADER + ROWS).encode("utf-16"), "UTF-8"),
-        ((HEADER + ROWS).replace(",", ";"), "comma-separated"),
+        ("GIFs of May\n" + HEADER + ROWS, "first row"),
         (HEADER + 'car,"1,5",1,b,4,False\n', "line 2: start"),
         (HEADER + "car,1,1,b,4,maybe\n", "line 2: is_last"),
         (HEADER, "no user"),

@@ -53,10 +53,14 @@ def read_gif_table(path: Path, *, answers: bool = True) -> DataSet:
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
-            rows = csv.reader(file, skipinitialspace=True, strict=True)
-            header = [name.strip() for name in next((row for row in rows if any(row)), [])]
+            # Spreadsheets separate by semicolons where the comma is the decimal mark.
+            delimiter = max(",;\t", key=next((line for line in file if line.strip()), "").count)
+            file.seek(0)
+            rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
+            names = [name.strip().lower() for name in next((row for row in rows if "".join(row).strip()), [])]
+            header = ["youtubeId" if name == "youtubeid" else name for name in names]
             if missing := [name for name in _COLUMNS if name not in header]:
-                raise InputError(path, f"the comma-separated header has no column {', '.join(missing)}")
+                raise InputError(path, f"the first row must be the header, and has no column {', '.join(missing)}")
             least = max(map(header.index, _COLUMNS)) + 1
             for row in rows:
                 if values := [value.strip() for value in row] if "".join(row).strip() else None:
