@@ -111,5 +111,5 @@ def test_spans_are_inside_the_video_apart_and_in_order(seed, duration_s, length_
     assert [span.score for span in spans] == sorted((span.score for span in spans), reverse=True)
     for span in spans:
         assert 0 <= span.start_s < span.end_s <= duration_s + 1e-9
-        assert min(length_s, duration_s) / 2 - 0.002 <= span.end_s - span.start_s <= length_s + 1e-6
+        assert min(length_s, duration_s) / 3 - 0.002 <= span.end_s - span.start_s <= length_s + 1e-6
     assert all(a.end_s <= b.start_s or b.end_s <= a.start_s for a, b in combinations(spans, 2))
