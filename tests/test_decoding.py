@@ -36,7 +36,7 @@ KINDS = {
     "layers.mkv": ("libx265", {"preset": "ultrafast", "x265-params": f"temporal-layers=3:keyint=50:{QUIET_X265}"}),
     "vp8.webm": ("libvpx", {"g": "40", "b": "1M", "cpu-used": "8"}),
     "vp9.webm": ("libvpx-vp9", {"g": "40", "cpu-used": "8"}),
-    "av1.mp4": ("libsvtav1", {"g": "40", "preset": "12"}),
+    "av1.mp4": None,
 }
 
 
@@ -46,7 +46,11 @@ def sampled(path, step_s=0.5, threads=2):
 
 @pytest.mark.parametrize("name", KINDS)
 def test_every_frame_is_the_one_its_time_says(tmp_path, name):
-    path = encode(tmp_path / name, numbered(400), *KINDS[name])
+    path = tmp_path / name
+    if KINDS[name]:
+        encode(path, numbered(400), *KINDS[name])
+    else:  # As root, PyAV's AV1 encoder would leave this process and its children with real-time priority.
+        ffmpeg("-i", encode(tmp_path / "a.mp4", numbered(400)), "-c:v", "libaom-av1", "-cpu-used", 8, "-g", 40, path)
     timeline = read_timeline(path)
     assert timeline.duration_s == pytest.approx(16, abs=0.01)
     for threads in (1, 3):
