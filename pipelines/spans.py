@@ -71,7 +71,9 @@ def _lay_out(features: VideoFeatures, length_s: float) -> list[tuple[float, floa
             starts = np.linspace(start_s, start_s + spare_s, math.ceil(2 * spare_s / length_s - 0.1) + 1)
             rows += [(_down(start), round(_down(start) + length_s, 3), 0.0) for start in starts]
             continue
-        if end_s - start_s >= max(length_s / 3, min(length_s / 2, 1)):  # A short shot, whole, looks better than one with a cut in it.
+        if end_s - start_s >= max(
+            length_s / 3, min(length_s / 2, 1)
+        ):  # A short shot, whole, looks better than one with a cut in it.
             rows.append((start_s, end_s, -spare_s / length_s))
         start_s = max(min(start_s, _down(video_s - length_s)), 0.0)
         rows.append((start_s, min(round(start_s + length_s, 3), video_s) or video_s, _STRADDLE_COST))
