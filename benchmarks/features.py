@@ -15,7 +15,7 @@ from peers import BATCH, DECODERS, EagerBackbone
 
 from reelpick.media import timeline
 from reelpick.media.sampler import sample_frames
-from reelpick.models.backbone import cpu_has_bf16
+from reelpick.models.backbone import has_bf16
 from reelpick.pipelines.extractors import open_extractor
 from reelpick.schemas.features import VideoFeatures
 from reelpick.schemas.presets import PRESETS
@@ -59,7 +59,7 @@ def main() -> None:
     extractor.extract(warm_up)
     theirs = timed(lambda: [eager(batch) for batch in batches]) / len(samples)
     ours = timed(lambda: list(extractor.embed(iter(samples)))) / len(samples)
-    print(f"{extractor.threads} cores, bf16: {'yes' if cpu_has_bf16() else 'no'}")
+    print(f"{extractor.threads} cores, bf16: {'yes' if has_bf16(extractor.backbone.device) else 'no'}")
     print(f"Backbone alone: {ours * 1e3:.1f} ms a frame against {theirs * 1e3:.1f} ms, {theirs / ours:.1f}x\n")
     print("| Input | Fastest peer | Its time (s) | reelpick (s) | Gain | Decoding alone | Mean cosine | Least |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")

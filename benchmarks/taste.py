@@ -6,6 +6,7 @@ Each model is `untrained`, `default`, `default:PART` to leave a part out, or `AR
 import argparse
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from reelpick.pipelines.cache import choose_cache
@@ -17,6 +18,7 @@ from reelpick.pipelines.scorer import Scorer
 from reelpick.pipelines.training.trainer import Plan, Sources, Trainer
 from reelpick.schemas.architectures import Design
 from reelpick.schemas.presets import PRESETS
+from reelpick.storage.model_folder import read_card
 
 
 def design_of(name: str) -> Design:
@@ -34,12 +36,22 @@ def main() -> None:
     options = parser.parse_args()
     folder, videos = options.folder, options.folder / "videos"
     changes = {name: value for name in ("epochs", "learning_rate") if (value := getattr(options, name))}
-    sources = Sources(folder / "training.csv", videos, folder / "validation.csv")
-    trainer = Trainer(sources, PRESETS["default"], None, choose_cache(True), workers=1)
-    with tempfile.TemporaryDirectory() as out, trainer.prepared(Path(out)):
+    with ExitStack() as stack:
+        out, unlabelled = (Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in range(2))
+        # There are no categories here, so the dual learner's unlabelled videos are some of those it trains on.
+        for path in list(find_videos(videos, read_labels(folder / "training.csv")).values())[:20]:
+            (unlabelled / path.name).symlink_to(path.absolute())
+        dual = any(name.startswith("dual") for name in options.models)
+        sources = Sources(
+            folder / "training.csv", videos, folder / "validation.csv", None, unlabelled if dual else None
+        )
+        trainer = Trainer(sources, PRESETS["default"], None, choose_cache(True), workers=1)
+        stack.enter_context(trainer.prepared(out))
         for number, name in enumerate(options.models):
             model, start = None if name == "untrained" else Path(out, str(number)), time.perf_counter()
-            epoch = trainer.train(Plan(design_of(name), changes=changes), model)["best_epoch"] if model else 0
+            if model:
+                trainer.train({model: Plan(design_of(name), changes=changes)})
+            epoch = read_card(model).metrics["best_epoch"] if model else 0
             row, scorer = [name, str(epoch), f"{time.perf_counter() - start:.0f} s"], Scorer.load(model, trainer.spec)
             for file in (f"{options.split}.csv", f"{options.split}_new_tastes.csv"):
                 data = read_labels(folder / file)

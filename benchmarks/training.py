@@ -42,7 +42,7 @@ def make_shard(folder: Path) -> tuple[Shard, FeatureSpec]:
     return Shard(folder / "shard", WIDTH), extractor.spec
 
 
-def throughput(arch: str, shard: Shard, spec: FeatureSpec, plain_steps: int) -> None:
+def throughput(arch: str, shard: Shard, spec: FeatureSpec, plain_steps: int, epochs: int) -> None:
     model = build_model(Design(arch), spec)
     optimiser = torch.optim.Adam([weight for weight in model.parameters() if weight.requires_grad], 1e-4)
     singles = [load_batch(shard, [number], CPU) for number in range(plain_steps + 2)]  # Already in memory.
@@ -54,12 +54,15 @@ def throughput(arch: str, shard: Shard, spec: FeatureSpec, plain_steps: int) -> 
         optimiser.step()
     plain = plain_steps / (time.perf_counter() - start)
 
-    learner, batches = Learner(model, model.recipe, Team()), deal(shard, model.recipe.batch_size, 0, 0)
-    list(learner.train(shard, batches[:1], 0, None))
-    start = time.perf_counter()
-    list(learner.train(shard, batches, 0, None))
-    ours = len(shard) / (time.perf_counter() - start)
-    print(f"{arch}: {ours:.1f} videos a second against {plain:.1f}, {ours / plain:.1f}x", flush=True)
+    with tempfile.TemporaryDirectory() as states:
+        learner, times = Learner(model, model.recipe, Team(), Path(states)), []
+        for epoch in range(epochs):
+            start = time.perf_counter()
+            list(learner.train(shard, deal(shard, model.recipe.batch_size, 0, epoch), epoch, None))
+            times.append(time.perf_counter() - start)
+    for name, spent in {f"all {epochs} epochs": times, "the first": times[:1], "the rest": times[1:]}.items():
+        ours = len(shard) / statistics.mean(spent)
+        print(f"{arch}, {name}: {ours:.1f} videos a second against {plain:.1f}, {ours / plain:.1f}x", flush=True)
 
 
 def median_s(work: Callable[[], object], repeats: int) -> float:
@@ -89,8 +92,8 @@ def main() -> None:
     stored_scoring()
     with tempfile.TemporaryDirectory() as folder:
         shard, spec = make_shard(Path(folder))
-        throughput("adaptive-h-fcsn", shard, spec, 16)
-        throughput("default", shard, spec, 200)
+        throughput("adaptive-h-fcsn", shard, spec, 16, 2)
+        throughput("default", shard, spec, 200, 10)
 
 
 if __name__ == "__main__":

@@ -43,9 +43,10 @@ def main() -> None:
             testing = Shard(Path(folder, "testing"), detector.extractor.spec.width)
             figures = [100 * np.mean([row.labels.mean() for row in testing.rows(range(len(testing)))])]
             for arch in ("set", "dual"):
-                design, spec, work = Design(arch, options.scale), detector.extractor.spec, Path(folder)
+                design, spec, work = Design(arch, options.scale), detector.extractor.spec, Path(folder, arch)
+                work.mkdir()
                 changes = {"epochs": options.epochs, "learning_rate": 0.01}
-                fit(Run(design, spec, work, work, work / "curves", seed, None, changes), Team(), say=len)
+                fit(Run(design, spec, Path(folder), work, work / "curves", seed, None, changes), Team(), say=len)
                 model = build_model(design, spec)
                 model.load_state_dict(load_file(work / "best.safetensors"))
                 figures.append(Learner(model, model.recipe, Team()).validate(testing))

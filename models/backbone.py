@@ -31,7 +31,9 @@ def gpu_share(processes: int) -> float:
     return 1 / math.ceil(processes / torch.cuda.device_count())
 
 
-def cpu_has_bf16() -> bool:
+def has_bf16(device: torch.device) -> bool:
+    if device.type != "cpu":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(False)
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
@@ -41,11 +43,7 @@ class Backbone:
 
     def __init__(self, name: str, load: Callable[[], nn.Module], shape: tuple[int, ...], device: torch.device) -> None:
         self.device = device
-        self.dtype = torch.float32
-        if device.type == "cuda":
-            self.dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
-        elif device.type == "cpu" and cpu_has_bf16():
-            self.dtype = torch.bfloat16
+        self.dtype = torch.bfloat16 if has_bf16(device) else torch.float16 if device.type == "cuda" else torch.float32
         try:
             network = load().eval().requires_grad_(False).to(device, self.dtype)
             if device.type == "cpu" and platform.machine() in ("x86_64", "AMD64"):

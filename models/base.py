@@ -1,6 +1,7 @@
 """The interface of every model: scoring in three parts, each run only when its own input changes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -31,12 +32,16 @@ class Histories:
 
 @dataclass(frozen=True)
 class Batch:
-    videos: Videos
+    videos: Videos | State  # Already encoded, for a model that does not learn how.
     histories: Histories
     labels: Tensor  # (batch, steps): the share of each step that the user cut
     crowd: Tensor  # (batch, steps): the share of other users who cut it
     seeds: list[int]  # For each example, so that what is sampled from it does not depend on its batch.
     unlabelled: Videos | None = None  # For each example, a video of the category to transfer to.
+
+    @property
+    def mask(self) -> Tensor:
+        return self.videos.mask if isinstance(self.videos, Videos) else self.videos["mask"]
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,10 @@ class Recipe:
 class HighlightModel(nn.Module, ABC):
     recipe: ClassVar[Recipe]
     works_untrained: ClassVar[bool] = False
+    learns_video: ClassVar[bool] = True  # Whether `encode_video` has weights.
     personalises: bool = True
+    # Whether z_h is `mean_history`, which one more GIF updates without the rest being read.
+    averages_history: bool = True
 
     @abstractmethod
     def encode_video(self, videos: Videos) -> State:
@@ -74,18 +82,18 @@ class HighlightModel(nn.Module, ABC):
         The crowd changes without the video changing, so the caller adds it to the state, as "crowd".
         """
 
-    def forward(self, videos: Videos, histories: Histories, crowd: Tensor | None = None) -> Tensor:
-        video = self.encode_video(videos) | ({} if crowd is None else {"crowd": crowd})
-        return self.score(video, self.encode_history(histories))
+    def forward(self, videos: Videos | State, histories: Histories, crowd: Tensor | None = None) -> Tensor:
+        video = self.encode_video(videos) if isinstance(videos, Videos) else videos
+        return self.score(video | ({} if crowd is None else {"crowd": crowd}), self.encode_history(histories))
 
     def loss(self, batch: Batch) -> Tensor:
         """(batch,). Cross-entropy, the mean over steps: equation 6 of Rochan et al."""
         logits = self(batch.videos, batch.histories, batch.crowd).float()
         errors = functional.binary_cross_entropy_with_logits(logits, batch.labels, reduction="none")
-        return masked_mean(errors[..., None], batch.videos.mask).flatten()
+        return masked_mean(errors[..., None], batch.mask).flatten()
 
-    def prime(self, gifs: Tensor) -> None:
-        """Look at a sample of the training GIFs, (gifs, width), before training."""
+    def prime(self, gifs: Iterable[Tensor]) -> None:
+        """Look at a sample of the training histories, each (gifs, width), before training."""
 
     def with_generic(self, video: State, generic: Tensor) -> State:
         """The video's state, with another model's opinion (batch, steps) as the part that holds for anyone."""

@@ -5,7 +5,7 @@ others, and a user's several interests stay apart where one vector would blur th
 video through T-AIN. Every learned part starts at zero, so the model works before it is trained.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -47,8 +47,9 @@ _SCALAR_PACE, _AFFINE_PACE = 5.0, 0.3
 
 
 class DefaultModel(HighlightModel):
-    recipe = Recipe(learning_rate=1e-3, epochs=10, patience=2, batch_size=32, cpu_chunk=4)
+    recipe = Recipe(learning_rate=1e-3, epochs=10, patience=2, batch_size=32, cpu_chunk=16)
     works_untrained = True
+    learns_video = False
 
     def __init__(self, spec: FeatureSpec, without: Sequence[str] = ()) -> None:
         """`without` names `PARTS` to leave out, to measure what they earn."""
@@ -66,8 +67,8 @@ class DefaultModel(HighlightModel):
         self.crowd_weight = nn.Parameter(torch.zeros(()))
         self.vote_weight = nn.Parameter(torch.zeros(()))
 
-    def prime(self, gifs: Tensor) -> None:
-        self.memory.prime(gifs)
+    def prime(self, gifs: Iterable[Tensor]) -> None:
+        self.memory.prime(torch.cat(list(gifs)))
 
     def encode_video(self, videos: Videos) -> State:
         # What all of a video shares says nothing about which moment to cut.
@@ -77,18 +78,19 @@ class DefaultModel(HighlightModel):
         keys = smoothing.smooth(directions, weights)
         appeal, blank, dull = generic.appeal(videos), generic.blankness(videos), generic.dullness(videos)
         place = (torch.arange(keys.shape[1], device=keys.device) + 0.5) / videos.mask.sum(1, keepdim=True)
-        position = self.position[(place * _POSITIONS).long().clamp_max(_POSITIONS - 1)]
-        position = position * (_SCALAR_PACE * self.parts["position"])
+        mean, scale = tain.statistics(keys, videos.mask)
         return {
             "mask": videos.mask,
             "centre": centre,
             "weights": weights,
             "keys": keys,
-            "normalised": tain.normalise(keys, videos.mask),
+            "mean": mean[:, 0],
+            "scale": scale[:, 0],
+            "place": (place * _POSITIONS).long().clamp_max(_POSITIONS - 1),
             "appeal": appeal,
-            "generic": position + 2 * appeal - _FLAW * (blank + dull),
+            "generic": 2 * appeal - _FLAW * (blank + dull),
             # A history may show a taste for still or soft pictures, so there they cost little.
-            "prior": position + _APPEAL_WEIGHT * (appeal - 2 * dull) - _FLAW * blank,
+            "prior": _APPEAL_WEIGHT * (appeal - 2 * dull) - _FLAW * blank,
         }
 
     def with_generic(self, video: State, generic: Tensor) -> State:
@@ -115,9 +117,12 @@ class DefaultModel(HighlightModel):
         # How many times an even share of the votes each step gets.
         voted = (share * video["mask"].sum(1)[:, None, None] + _VOTE_FLOOR).log()
         voted = voted * (self.parts["votes"] * (_SCALAR_PACE * self.vote_weight).exp())
-        modulated = tain.modulate(video["normalised"], user["gamma"], user["delta"], self.readout)
+        # The normalisation is folded into gamma and delta, so that a video's state holds its keys only once.
+        gamma = user["gamma"] * video["scale"]
+        modulated = tain.modulate(video["keys"], gamma, user["delta"] - gamma * video["mean"], self.readout)
         personal = smoothing.smooth(voted + self.parts["t-ain"] * modulated, video["weights"])[..., 0]
         logits = torch.where(count > 0, personal + video["prior"], video["generic"])
+        logits = logits + (self.position * (_SCALAR_PACE * self.parts["position"]))[video["place"]]
         if "crowd" in video:
             logits = logits + video["crowd"] * (self.crowd_weight * (_SCALAR_PACE**2 * self.parts["crowd"]))
         return logits
@@ -125,4 +130,4 @@ class DefaultModel(HighlightModel):
     def loss(self, batch: Batch) -> Tensor:
         """The set-based loss of Xu et al., over the whole video: only the order within a video matters."""
         logits = self(batch.videos, batch.histories, batch.crowd)
-        return set_divergence((batch.labels + 1e-6).log(), logits, batch.videos.mask)
+        return set_divergence((batch.labels + 1e-6).log(), logits, batch.mask)

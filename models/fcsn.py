@@ -25,6 +25,7 @@ class Fcsn(HighlightModel):
         """`scale` multiplies the width of every layer. At 1 they are the paper's."""
         super().__init__()
         self.affine, self.history, self.personalises = affine, history, history != "none"
+        self.averages_history = affine != "adaptive"
         self.encoder = Encoder(spec.width, scale)
         deep, skip = self.encoder.deep_width, self.encoder.skip_width
         self.widths = [deep, skip, deep, skip]  # Of the two gammas, then the two deltas.

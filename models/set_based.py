@@ -110,8 +110,9 @@ class DualLearner(SetModel):
         return coarse + super().loss(batch) + _DISTILLATION * distillation
 
 
-def _draw(videos: Videos, seeds: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+def _draw(videos: Videos | State, seeds: list[int]) -> tuple[Tensor, Tensor, Tensor]:
     """A random set of each video's steps, in random order: its vectors, its mask, and where they came from."""
+    assert isinstance(videos, Videos)
     lengths = videos.mask.sum(1)
     places = torch.zeros(len(seeds), _SET, dtype=torch.long)
     for row, (length, seed) in enumerate(zip(lengths.tolist(), seeds, strict=True)):

@@ -15,9 +15,15 @@ _EPSILON = 1e-5
 
 def normalise(activations: Tensor, mask: Tensor) -> Tensor:
     """Each channel of (batch, steps, channels) to zero mean and unit variance over its real steps."""
-    centred = activations - masked_mean(activations, mask)  # Equation 3.
-    variance = masked_mean(centred.square(), mask)  # Equation 4.
-    return centred * (variance + _EPSILON).rsqrt() * mask[..., None]
+    mean, scale = statistics(activations, mask)
+    return (activations - mean) * scale * mask[..., None]
+
+
+def statistics(activations: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """What `normalise` takes away and then multiplies by, each (batch, 1, channels)."""
+    mean = masked_mean(activations, mask)  # Equation 3.
+    variance = masked_mean((activations - mean).square(), mask)  # Equation 4.
+    return mean, (variance + _EPSILON).rsqrt()
 
 
 def modulate(normalised: Tensor, gamma: Tensor, delta: Tensor, layer: nn.Linear) -> Tensor:

@@ -39,7 +39,7 @@ def save_model(
 ) -> None:
     """The config is written last, so a folder that has one is whole."""
     folder.mkdir(parents=True, exist_ok=True)
-    with Path(shutil.move(weights, folder / "weights.safetensors")).open("rb") as file:
+    with Path(shutil.copyfile(weights, folder / "weights.safetensors")).open("rb") as file:
         card = ModelCard(design, spec, preset, content_hash(file), metrics)
     write_whole(folder / "config.json", json.dumps({"format": MODEL_FORMAT, **asdict(card)}, indent=2).encode())
 

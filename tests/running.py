@@ -24,6 +24,12 @@ def eventually(probe, timeout_s=120):
     return value
 
 
+def command_of(process):
+    with suppress(psutil.Error):
+        return process.cmdline()
+    return []
+
+
 class Running:
     def __init__(self, data, *options, port=None, environment=None, wrapper=()):
         self.data, self.port = data, port or free_port()
@@ -46,7 +52,7 @@ class Running:
         self.api.close()
         family = self.family()
         for process in family:
-            if "reelpick.cli" in self._command(process)[:3]:
+            if "reelpick.cli" in command_of(process)[:3]:
                 process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self.process.communicate(timeout=40)
@@ -61,7 +67,7 @@ class Running:
         return [parent, *parent.children(recursive=True)]
 
     def replicas(self, deployment):
-        return [p for p in self.family() if f"ServeReplica:reelpick:{deployment}" in " ".join(self._command(p))]
+        return [p for p in self.family() if f"ServeReplica:reelpick:{deployment}" in " ".join(command_of(p))]
 
     def upload(self, video, path, **labels):
         assert self.api.put(f"/v1/videos/{video}", content=path.read_bytes(), params=labels).status_code == 202
@@ -79,9 +85,3 @@ class Running:
 
     def highlights(self, user, video, **options):
         return self.api.get(f"/v1/users/{user}/videos/{video}/highlights", params=options).raise_for_status().json()
-
-    @staticmethod
-    def _command(process):
-        with suppress(psutil.Error):
-            return process.cmdline()
-        return []

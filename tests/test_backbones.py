@@ -23,9 +23,9 @@ NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
     [("cpu", False, 0.99999), ("cpu", True, 0.998), pytest.param("cuda", False, 0.995, marks=NEEDS_GPU)],
 )
 def test_dinov2_agrees_with_transformers(monkeypatch, device, bf16, least):
-    if bf16 and not backbone.cpu_has_bf16():
+    if bf16 and not backbone.has_bf16(torch.device("cpu")):
         pytest.skip("this CPU has no bf16")
-    monkeypatch.setattr(backbone, "cpu_has_bf16", lambda: bf16)
+    monkeypatch.setattr(backbone, "has_bf16", lambda _: bf16)
     samples = sample_frames(read_timeline(CLIPS["street"]), 2, 168, 1)
     pictures = torch.from_numpy(np.stack([sample.picture for sample in samples]))
     pixels = (pictures / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor([0.229, 0.224, 0.225])

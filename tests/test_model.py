@@ -43,7 +43,7 @@ def alone(videos, histories, index):
 @given(st.lists(st.tuples(st.integers(1, 130), st.integers(0, 40)), min_size=2, max_size=3), st.integers(0, 99))
 def test_any_length_works_and_padding_changes_nothing(arch, sizes, seed):
     model, (videos, histories) = small(arch), batch(sizes, seed)
-    model.prime(histories.gifs.flatten(0, 1))
+    model.prime(histories.gifs)
     with torch.no_grad():
         for weight in model.parameters():  # As if trained, so that no branch hides behind a zero.
             weight += 0.02 * torch.randn_like(weight)
@@ -134,7 +134,7 @@ def test_what_was_learnt_does_not_touch_a_new_taste():
     known = Histories(functional.normalize(known.gifs, dim=2), known.mask)
     new = Histories(known.gifs.flip(2), known.mask)
     before = [model(videos, histories) for histories in (known, new)]
-    model.prime(known.gifs[0])
+    model.prime(known.gifs[:1])
     for weight in (model.memory.also, model.affine.weight):
         nn.init.normal_(weight)
     assert not torch.allclose(model(videos, known), before[0], atol=0.1)

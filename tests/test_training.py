@@ -9,7 +9,7 @@ import psutil
 import pytest
 import torch
 from habits import BACKBONE, simulate
-from running import eventually
+from running import command_of, eventually
 from safetensors.torch import load_file, save_file
 from scipy.io import savemat
 from torch import distributed
@@ -58,17 +58,26 @@ def test_every_architecture_trains(world, tmp_path, arch):
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does_and_patience_stops_it(world, tmp_path):
-    kept = []
+    def run(name, epochs):
+        return fit(run_of(world, tmp_path / name, DESIGNS["adaptive-h-fcsn"], epochs=epochs), Team(), said.append)
 
-    def keep(write):
-        kept.append(tmp_path / str(len(kept)))
-        kept[-1].mkdir()
-        write(kept[-1])
-
-    run = run_of(world, tmp_path, DESIGNS["adaptive-h-fcsn"], epochs=3)
-    assert fit(run, Team(), keep) == fit(run, Team(), resume=kept[0])
+    said = []
+    run("broken", 1)
+    assert run("broken", 3) == run("unbroken", 3)
+    assert said[:3] == said[3:]
     stalled = fit(run_of(world, tmp_path, Design(), learning_rate=0.0, patience=2), Team())
     assert (stalled.epochs, stalled.best_epoch) == (2, 0)
+
+
+def test_stored_video_states_give_the_gradients_of_fresh_ones(world, tmp_path):
+    shard, model, found = Shard(world[0] / "training", world[1].width), build_model(Design(), world[1]), []
+    model.prime([load_batch(shard, range(40), CPU).histories.gifs[:, 0]])
+    for states in (None, tmp_path, tmp_path):
+        learner = Learner(model, model.recipe, Team(), states)
+        learner.backward(*next(learner.share(shard, list(range(0, 120, 6)), 0, None)))
+        found.append(torch.cat([weight.grad.flatten() for weight in learner.weights]))
+    assert any(tmp_path.iterdir())
+    assert all((stored - found[0]).norm() < 1e-4 * found[0].norm() for stored in found[1:])
 
 
 def gradients(rank, size, folder, spec, out):
@@ -78,8 +87,8 @@ def gradients(rank, size, folder, spec, out):
     for arch in COMPARED:
         torch.manual_seed(0)
         model = build_model(DESIGNS[arch], spec).eval()  # Dropout draws differently for each share.
-        model.prime(load_batch(shard, range(40), CPU).histories.gifs[:, 0])
-        learner = Learner(model, replace(model.recipe, mixed_precision=False), Team(rank, size))
+        model.prime([load_batch(shard, range(40), CPU).histories.gifs[:, 0]])
+        learner = Learner(model, replace(model.recipe, mixed_precision=False), Team(rank, size), out / f"states-{size}")
         for index, numbers in enumerate(GLOBAL_BATCHES):
             ((batch, total),) = learner.share(shard, numbers, 0, None)
             learner.backward(batch, total)
@@ -105,12 +114,16 @@ def trained(world, tmp_path_factory):
     options += ["--workers=2", "--epochs=8", "--patience=8", "--batch-size=3", "--learning-rate=0.005", "--out", out]
     command = [sys.executable, "-m", "reelpick.cli", "train", folder / "training.csv", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        eventually(lambda: len(list(out.glob(".training-*/*/ray/*/checkpoint_*/progress.json"))) > 1 or process.poll())
-        workers = [
-            p for p in psutil.Process(process.pid).children(recursive=True) if "RayTrainWorker" in " ".join(p.cmdline())
-        ]
-        assert len(workers) == 2
-        workers[1].kill()
+
+        def workers():
+            assert process.poll() is None
+            family = psutil.Process(process.pid).children(recursive=True)
+            found = [child for child in family if "RayTrainWorker" in " ".join(command_of(child))]
+            return len(found) == 2 and found
+
+        victim = eventually(workers)[1]
+        eventually(lambda: any(out.glob(".training-*/*/0/checkpoint-*")))
+        victim.kill()
         output = process.communicate(timeout=300)[0]
     assert process.returncode == 0
     return out, output

@@ -32,4 +32,6 @@ def run(options: argparse.Namespace) -> int:
     tables = PaperTables(trainer, plan, options.out, (options.testing, options.videos), summe)
     with trainer.prepared(options.out):
         print(tables.make())
-    return report_gaps(trainer.materials.unreadable, trainer.training, trainer.validation)
+    return report_gaps(
+        [*trainer.materials.unreadable, *tables.unreadable.values()], trainer.training, trainer.validation
+    )

@@ -60,7 +60,7 @@ def trainer_from(options: argparse.Namespace, sources: "Sources") -> "Trainer":
 def run(options: argparse.Namespace) -> int:
     from reelpick.models.factory import check_design
     from reelpick.pipelines.training.trainer import Plan, Sources
-    from reelpick.storage.model_folder import is_model
+    from reelpick.storage.model_folder import is_model, read_card
 
     design = Design(options.arch, options.scale, options.fixed_affine, tuple(options.without))
     check_design(design)
@@ -75,6 +75,7 @@ def run(options: argparse.Namespace) -> int:
     trainer = trainer_from(options, sources)
     with trainer.prepared(options.out):
         status = report_gaps(trainer.materials.unreadable, trainer.training, trainer.validation)
-        metrics = trainer.train(plan, options.out)
+        trainer.train({options.out: plan})
+    metrics = read_card(options.out).metrics
     print(f"{options.out}: validation mAP {metrics['validation_map']:.1f}, from epoch {metrics['best_epoch']}")
     return status

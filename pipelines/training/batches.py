@@ -1,13 +1,13 @@
 """Deal a shard's examples into batches of similar length, and pad them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from reelpick.models.base import Batch, Histories, Videos
+from reelpick.models.base import Batch, Histories, State, Videos
 from reelpick.pipelines.training.shards import Clip, Shard
 
 _BUCKET = 8  # Batches. Sorting no more than this at a time keeps a batch from being one video's viewers.
@@ -25,17 +25,22 @@ def deal(shard: Shard, batch_size: int, seed: int, epoch: int) -> list[list[int]
 
 
 def load_batch(
-    shard: Shard, numbers: Sequence[int], device: torch.device, seed: int = 0, max_history: int | None = None
+    shard: Shard,
+    numbers: Sequence[int],
+    device: torch.device,
+    seed: int = 0,
+    max_history: int | None = None,
+    encoded: Callable[[Sequence[int]], State] | None = None,
 ) -> Batch:
-    """`max_history` keeps only each user's latest GIFs."""
-    rows = shard.rows(numbers)
+    """`max_history` keeps only each user's latest GIFs. `encoded` gives videos' states, in place of their features."""
+    rows, videos = shard.rows(numbers), shard.video_of[list(numbers)].tolist()
     seeds = [int(np.random.default_rng([seed, number]).integers(2**62)) for number in numbers]
     gifs = [row.gifs if max_history is None else row.gifs[max(len(row.gifs) - max_history, 0) :] for row in rows]
     unlabelled = None
     if shard.unlabelled:
         unlabelled = pad_videos(shard.clips([shard.unlabelled[each % len(shard.unlabelled)] for each in seeds]), device)
     return Batch(
-        pad_videos(shard.clips(shard.video_of[list(numbers)].tolist()), device),
+        encoded(videos) if encoded else pad_videos(shard.clips(videos), device),
         Histories(*pad(gifs, device)),
         pad([row.labels for row in rows], device)[0],
         pad([row.crowd for row in rows], device)[0],

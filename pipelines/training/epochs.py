@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
@@ -19,6 +20,7 @@ from reelpick.pipelines.training.learner import Learner, Team
 from reelpick.pipelines.training.shards import Shard
 from reelpick.schemas.architectures import Design
 from reelpick.schemas.features import FeatureSpec
+from reelpick.storage.files import replacing
 
 _PRIMING_EXAMPLES, _PRIMING_GIFS = 2000, 10
 _REPORT_EVERY_S = 10.0
@@ -29,7 +31,7 @@ class Run:
     design: Design
     spec: FeatureSpec
     shards: Path  # Holds `training` and `validation`.
-    work: Path  # Receives `best.safetensors` and `progress.json`.
+    work: Path  # Receives checkpoints, `best.safetensors` and `progress.json`.
     curves: Path
     seed: int = 0
     max_history: int | None = None
@@ -44,21 +46,17 @@ class Progress:
     losses: list[float] = field(default_factory=list)
 
 
-Keep = Callable[[Callable[[Path], None]], None]  # Given a way to write a checkpoint into a folder, keeps one.
-
-
-def fit(
-    run: Run, team: Team, keep: Keep = lambda _: None, resume: Path | None = None, say: Callable[[str], object] = print
-) -> Progress:
-    """Every epoch is seeded by its number, so a resumed run ends where an unbroken one does."""
+def fit(run: Run, team: Team, say: Callable[[str], object] = print) -> Progress:
+    """Carry on from the latest checkpoint, if any. Each epoch has its own seed, so a break changes nothing."""
     training, validation = (Shard(run.shards / name, run.spec.width) for name in ("training", "validation"))
+    resume = max(run.work.glob("checkpoint-*"), default=None)
     torch.manual_seed(run.seed)
     model = build_model(run.design, run.spec)
-    sample = np.random.default_rng(run.seed).permutation(len(training))[:_PRIMING_EXAMPLES].tolist()
-    gifs = [training.rows([number])[0].gifs[-_PRIMING_GIFS:].copy() for number in sample]
-    model.prime(torch.from_numpy(np.concatenate(gifs)).float())
+    if not resume:
+        sample = np.random.default_rng(run.seed).permutation(len(training))[:_PRIMING_EXAMPLES].tolist()
+        model.prime(torch.tensor(training.rows([number])[0].gifs[-_PRIMING_GIFS:]).float() for number in sample)
     recipe = replace(model.recipe, **run.changes)
-    learner, leads = Learner(model, recipe, team), team.rank == 0
+    learner, leads = Learner(model, recipe, team, run.work / "states"), team.rank == 0
     progress = _restore(learner, resume) if resume else Progress()
 
     with SummaryWriter(str(run.curves), write_to_disk=leads) as curves:
@@ -69,7 +67,8 @@ def fit(
             if value > progress.validation_map:
                 progress.validation_map, progress.best_epoch = value, progress.epochs
                 if leads:
-                    save_file(model.state_dict(), run.work / "best.safetensors")
+                    with replacing(run.work / "best.safetensors") as partial:
+                        save_file(model.state_dict(), partial)
             if leads:
                 say(f"epoch {progress.epochs}: validation mAP {value:.1f}")
 
@@ -93,18 +92,25 @@ def fit(
             progress.epochs += 1
             progress.losses.append(float(np.mean(losses)))
             validate()
-            keep(lambda folder: _store(learner, progress, folder))
+            if leads:
+                _store(learner, progress, run.work)
     if leads:
         (run.work / "progress.json").write_text(json.dumps(asdict(progress) | {"recipe": asdict(recipe)}))
     return progress
 
 
-def _store(learner: Learner, progress: Progress, folder: Path) -> None:
+def _store(learner: Learner, progress: Progress, work: Path) -> None:
+    """Ray Train's own checkpoints count only once it has heard of them, which can be epochs later."""
+    folder, older = work / "unfinished", list(work.glob("checkpoint-*"))
+    folder.mkdir(exist_ok=True)
     moments = learner.optimiser.state_dict()["state"]
     flat = {f"{index}.{name}": value for index, state in moments.items() for name, value in state.items()}
     save_file(learner.model.state_dict(), folder / "weights.safetensors")
     save_file(flat, folder / "optimiser.safetensors")
     (folder / "progress.json").write_text(json.dumps(asdict(progress)))
+    folder.rename(work / f"checkpoint-{progress.epochs:09}")
+    for checkpoint in older:
+        shutil.rmtree(checkpoint)
 
 
 def _restore(learner: Learner, folder: Path) -> Progress:

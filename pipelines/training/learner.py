@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, distributed
 
 from reelpick.media.threads import in_order
-from reelpick.models.backbone import cpu_has_bf16
+from reelpick.models.backbone import has_bf16
 from reelpick.models.base import Batch, HighlightModel, Histories, Recipe
 from reelpick.pipelines.metrics import average_precision
 from reelpick.pipelines.training.batches import load_batch, pad, pad_videos
 from reelpick.pipelines.training.shards import Shard
+from reelpick.pipelines.training.states import VideoStates
 
 _VALIDATION_BATCH = 32
 
@@ -33,8 +35,9 @@ class Team:
 
 
 class Learner:
-    def __init__(self, model: HighlightModel, recipe: Recipe, team: Team) -> None:
-        self.device = torch.device(team.device)
+    def __init__(self, model: HighlightModel, recipe: Recipe, team: Team, states: Path | None = None) -> None:
+        """`states` is a folder for the training shard's encoded videos."""
+        self.device, self._states = torch.device(team.device), None if model.learns_video else states
         self.model, self.recipe, self.team = model.to(self.device), recipe, team
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
         settings = {"lr": recipe.learning_rate, "weight_decay": recipe.weight_decay}
@@ -59,7 +62,8 @@ class Learner:
         own = numbers[self.team.rank :: self.team.size]
         size = (self.recipe.cpu_chunk if self.device.type == "cpu" else None) or len(numbers)
         chunks = (own[start : start + size] for start in range(0, len(own), size))
-        yield [load_batch(shard, chunk, self.device, seed, max_history) for chunk in chunks], len(numbers)
+        encoded = VideoStates(self.model, shard, self._states, self.device).batch if self._states else None
+        yield [load_batch(shard, chunk, self.device, seed, max_history, encoded) for chunk in chunks], len(numbers)
 
     def backward(self, chunks: list[Batch], total: int) -> float:
         """Leave every worker with the gradient of the mean loss of all `total` examples.
@@ -102,5 +106,6 @@ class Learner:
         return 100 * float(summed) / len(shard)
 
     def _precision(self) -> AbstractContextManager[object]:
-        has_bf16 = torch.cuda.is_bf16_supported(False) if self.device.type == "cuda" else cpu_has_bf16()
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.recipe.mixed_precision and has_bf16)
+        return torch.autocast(
+            self.device.type, torch.bfloat16, enabled=self.recipe.mixed_precision and has_bf16(self.device)
+        )

@@ -1,10 +1,9 @@
 """Spread extraction and training over Ray. Import this only after `isolate_ray`."""
 
-import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -19,13 +18,14 @@ from reelpick.media.threads import usable_cores
 from reelpick.models.backbone import gpu_share
 from reelpick.pipelines.cache import cached_features
 from reelpick.pipelines.extractors import open_extractor
-from reelpick.pipelines.training.epochs import Run, fit
 from reelpick.pipelines.training.learner import Team
 from reelpick.schemas.errors import InputError, ReelpickError
 from reelpick.schemas.presets import Preset
 
 _MOST_FAILURES = 3
 _LOG = "progress.log"
+
+Task = Callable[[Team, Callable[[str], object]], object]  # Given its place in the team, and a way to tell the user.
 
 
 class _Warmer:
@@ -54,24 +54,23 @@ def warm_cache(paths: Sequence[Path], preset: Preset, cache: Path, workers: int,
         ray.kill(actor)
 
 
-def fit_on_ray(run: Run, workers: int, on_gpu: bool) -> None:
-    """If a worker dies, all start again from the last epoch's checkpoint."""
+def run_on_ray(task: Task, work: Path, workers: int, on_gpu: bool) -> None:
+    """Each worker does the task. If one dies, all start it again."""
     if on_gpu and workers > torch.cuda.device_count():
         raise ReelpickError(f"--workers {workers} needs as many GPUs, and there are {torch.cuda.device_count()}")
     trainer = ray.train.torch.TorchTrainer(
         _work,
-        train_loop_config={"run": run, "threads": max(1, usable_cores() // workers)},
+        train_loop_config={"task": task, "log": work / _LOG, "threads": max(1, usable_cores() // workers)},
         scaling_config=ray.train.ScalingConfig(
             num_workers=workers, use_gpu=on_gpu, resources_per_worker={"CPU": 0.01, "GPU": int(on_gpu)}
         ),
         run_config=ray.train.RunConfig(
             name=uuid.uuid4().hex,  # Ray would resume an earlier run of the same name, in silence.
-            storage_path=str(run.work / "ray"),
+            storage_path=str(work / "ray"),
             failure_config=ray.train.FailureConfig(max_failures=_MOST_FAILURES),
-            checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
         ),
     )
-    with _showing(run.work / _LOG):
+    with _showing(work / _LOG):
         trainer.fit()
 
 
@@ -98,15 +97,7 @@ def _showing(log: Path) -> Iterator[None]:
 
 def _work(config: dict) -> None:
     torch.set_num_threads(config["threads"])
-    run, context = config["run"], ray.train.get_context()
+    context = ray.train.get_context()
     team = Team(context.get_world_rank(), context.get_world_size(), str(ray.train.torch.get_device()))
-
-    def keep(write: Callable[[Path], None]) -> None:
-        with tempfile.TemporaryDirectory(dir=run.work) as folder:
-            if team.rank == 0:
-                write(Path(folder))
-            ray.train.report({}, ray.train.Checkpoint.from_directory(folder) if team.rank == 0 else None)
-
-    checkpoint = ray.train.get_checkpoint()
-    with checkpoint.as_directory() if checkpoint else nullcontext() as folder, (run.work / _LOG).open("a", 1) as log:
-        fit(run, team, keep, Path(folder) if folder else None, partial(print, file=log))
+    with config["log"].open("a", 1) as log:
+        config["task"](team, partial(print, file=log))

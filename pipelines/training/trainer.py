@@ -1,10 +1,12 @@
 """From labels and videos to a model's folder."""
 
 import json
+import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +17,15 @@ from reelpick.pipelines.datasets.stored import read_stored
 from reelpick.pipelines.extractors import locate, open_extractor
 from reelpick.pipelines.local_ray import isolate_ray, local_ray
 from reelpick.pipelines.materials import Materials, find_videos, list_videos
-from reelpick.pipelines.training.epochs import Run
+from reelpick.pipelines.training.epochs import Run, fit
+from reelpick.pipelines.training.learner import Team
 from reelpick.pipelines.training.shards import write_shard
 from reelpick.schemas.architectures import Design
 from reelpick.schemas.errors import InputError, ReelpickError
 from reelpick.schemas.features import VideoFeatures
 from reelpick.schemas.presets import Preset
 from reelpick.storage.formats import read_features
-from reelpick.storage.model_folder import save_model
+from reelpick.storage.model_folder import is_model, save_model
 
 
 @dataclass(frozen=True)
@@ -88,21 +91,23 @@ class Trainer:
                 self._write_shards(self._cache)
                 yield
 
-    def train(self, plan: Plan, out: Path) -> dict[str, Any]:
-        """Gives the metrics that it stores with the model."""
-        from reelpick.pipelines.training.on_ray import fit_on_ray
+    def train(self, plans: Mapping[Path, Plan]) -> None:
+        """Write a model into each folder, in turn, with one start of the workers."""
+        from reelpick.pipelines.training.on_ray import run_on_ray
 
-        spec = self.spec
         with tempfile.TemporaryDirectory(dir=self._work) as folder:
-            work, curves = Path(folder), out.absolute() / "curves"
-            run = Run(plan.design, spec, self._work, work, curves, plan.seed, plan.max_history, plan.changes)
-            fit_on_ray(run, self._workers, self._on_gpu)
-            if not (work / "best.safetensors").exists():
-                raise ReelpickError("the loss stopped being a number in the first epoch: lower --learning-rate")
-            metrics: dict[str, Any] = json.loads((work / "progress.json").read_text())
-            metrics |= {"seed": plan.seed, "max_history": plan.max_history, "examples": self._counts}
-            save_model(out, work / "best.safetensors", plan.design, spec, self._preset, metrics)
-        return metrics
+            runs = {}
+            for number, (out, plan) in enumerate(plans.items()):
+                work, curves = Path(folder, str(number)), out.absolute() / "curves"
+                work.mkdir()
+                runs[out.absolute()] = Run(
+                    plan.design, self.spec, self._work, work, curves, plan.seed, plan.max_history, plan.changes
+                )
+            run_on_ray(
+                partial(_train_each, runs, self._preset, self._counts), Path(folder), self._workers, self._on_gpu
+            )
+        if not all(map(is_model, plans)):
+            raise ReelpickError("the loss stopped being a number in the first epoch: lower --learning-rate")
 
     def features(self, path: Path) -> VideoFeatures:
         return cached_features(self._extractor, path, self._cache, None)
@@ -119,6 +124,20 @@ class Trainer:
         ]
         if not all(self._counts):
             raise ReelpickError("training and validation each need a highlight inside a video that can be read")
+
+
+def _train_each(
+    runs: dict[Path, Run], preset: Preset, counts: Sequence[int], team: Team, say: Callable[[str], object]
+) -> None:
+    for out, run in [(out, run) for out, run in runs.items() if not is_model(out)]:
+        if len(runs) > 1 and team.rank == 0:
+            say(f"training {out.name}")
+        fit(run, team, say)
+        if team.rank == 0 and (run.work / "best.safetensors").exists():
+            metrics = json.loads((run.work / "progress.json").read_text())
+            metrics |= {"seed": run.seed, "max_history": run.max_history, "examples": counts}
+            save_model(out, run.work / "best.safetensors", run.design, run.spec, preset, metrics)
+            shutil.rmtree(run.work)
 
 
 def _stored_features(path: Path) -> VideoFeatures:
