@@ -24,7 +24,7 @@ bench: EXTRA := bench
 demo: install
 	$(ISOLATE) $(BIN)/python examples/demo.py $${DEMO_VIDEO:+--video="$$DEMO_VIDEO"}
 
-test: install
+test: install .venv/kafka
 	$(ISOLATE) $(BIN)/python -m pytest
 
 lint: install
@@ -33,7 +33,13 @@ lint: install
 	$(BIN)/mypy -p reelpick
 
 # Installs the peers that benchmarks/ compares against.
-bench: install
+bench: install .venv/kafka
+
+# The broker for tests. Where it cannot be fetched, they say that they were skipped.
+.venv/kafka: tests/pom.xml | $(BIN)/uv
+	rm -rf $@ $@.partial
+	-mvn --quiet --batch-mode --file $< dependency:copy-dependencies -DoutputDirectory="$(CURDIR)/$@.partial" \
+	    && mv $@.partial $@
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

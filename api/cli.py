@@ -6,7 +6,21 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from reelpick.commands import detect, evaluate, predict, serve, summarize, tables, train
+from reelpick.commands import (
+    backfill,
+    backup,
+    dead,
+    detect,
+    evaluate,
+    models,
+    predict,
+    restore,
+    send,
+    serve,
+    summarize,
+    tables,
+    train,
+)
 from reelpick.commands.common import BAD_INPUT, complain
 from reelpick.schemas.errors import ReelpickError
 
@@ -15,7 +29,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="reelpick", description="Personalised video highlights.")
     parser.add_argument("--version", action="version", version=f"reelpick {version('reelpick')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (detect, summarize, serve, train, predict, evaluate, tables):
+    for module in (
+        detect,
+        summarize,
+        serve,
+        send,
+        dead,
+        backfill,
+        models,
+        backup,
+        restore,
+        train,
+        predict,
+        evaluate,
+        tables,
+    ):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
@@ -31,6 +59,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As in `reelpick detect ... | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:  # Such as a full disk, or a file store that does not answer.
+        complain(error)
+        return 1
 
 
 if __name__ == "__main__":

@@ -142,11 +142,11 @@ class Detector:
         check_ratio(ratio)
         user, encoded = self._user(history), self._video(Path(video))
         features = encoded.features
-        scores = probability(self.scorer.score(encoded.state, self.scorer.no_history if user is None else user))
+        scores = probability(self.scorer.score(encoded.state, user))
         spans = choose_shots(scores, features.step_s, features.duration_s, features.cuts, ratio)
         with saving(Path(out), [Path(video), *self.names.protected]) as partial:
             render_summary(Path(video), spans, partial)
-        personalised = user is not None and self.scorer.model.personalises
+        personalised = self.scorer.personalises(user)
         spans = [(round(start_s, 3), round(end_s, 3)) for start_s, end_s in spans]
         return Summary(
             os.fspath(video), round(features.duration_s, 3), personalised, encoded.model, spans, os.fspath(out)

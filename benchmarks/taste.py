@@ -31,6 +31,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="with `videos` and the CSV files")
     parser.add_argument("models", nargs="+")
     parser.add_argument("--split", choices=("testing", "validation"), default="testing")
+    parser.add_argument("--preset", choices=PRESETS, default="default")
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--learning-rate", type=float)
     options = parser.parse_args()
@@ -45,7 +46,7 @@ def main() -> None:
         sources = Sources(
             folder / "training.csv", videos, folder / "validation.csv", None, unlabelled if dual else None
         )
-        trainer = Trainer(sources, PRESETS["default"], None, choose_cache(True), workers=1)
+        trainer = Trainer(sources, PRESETS[options.preset], None, choose_cache(True), workers=1)
         stack.enter_context(trainer.prepared(out))
         for number, name in enumerate(options.models):
             model, start = None if name == "untrained" else Path(out, str(number)), time.perf_counter()

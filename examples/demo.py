@@ -70,6 +70,7 @@ def service(data: str) -> Iterator[httpx.Client]:
         port = probe.getsockname()[1]
     token = secrets.token_urlsafe()
     command = [sys.executable, "-m", "reelpick.cli", "serve", f"--data={data}", f"--port={port}", "--dashboard-port=0"]
+    command.append("--log-level=warning")
     print("Starting the service", flush=True)
     environment = os.environ | {"REELPICK_TOKEN": token, "REELPICK_HOST": "127.0.0.1", "REELPICK_PUBLIC_URL": ""}
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:

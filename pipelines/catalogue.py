@@ -1,4 +1,4 @@
-"""Ready videos, loaded from the library and kept in memory."""
+"""Ready videos as one edition sees them, loaded from the library and kept in memory."""
 
 import threading
 from contextlib import suppress
@@ -11,45 +11,67 @@ from reelpick.pipelines.rank import EncodedVideo
 from reelpick.pipelines.scorer import Scorer
 from reelpick.schemas.errors import InputError
 from reelpick.schemas.features import VideoFeatures
-from reelpick.storage.files import write_whole
-from reelpick.storage.formats import dump_state, load_state, read_features
+from reelpick.storage.formats import dump_state, load_features, load_state
+from reelpick.storage.library import features_name, state_name
 from reelpick.storage.store import Store
 
-_MEMORY_BYTES = 2**30
+_FEATURE_BYTES, _VIDEO_BYTES = 2**29, 2**30
+
+
+class MissingFeaturesError(Exception):
+    """The video has been removed, or is queued again, or came after this edition was retired."""
 
 
 class Catalogue:
     """Entries are keyed by content, so none can go out of date."""
 
-    def __init__(self, store: Store, scorer: Scorer, categories: dict[str, Scorer]) -> None:
-        self._store = store
+    def __init__(self, store: Store, edition: int, scorer: Scorer, categories: dict[str, Scorer]) -> None:
+        self._store, self._edition = store, edition
         self._scorer = scorer
         self._categories = categories
-        self._cached = cached(LRUCache(_MEMORY_BYTES, _size), lock=threading.Lock())(self._load)
+        self._features = cached(LRUCache(_FEATURE_BYTES, _features_size), lock=threading.Lock())(self._read)
+        self._videos = cached(LRUCache(_VIDEO_BYTES, _size), lock=threading.Lock())(self._load)
+
+    def features(self, content: str) -> VideoFeatures:
+        features: VideoFeatures = self._features(content)
+        return features
 
     def load(self, content: str, category: str | None = None) -> EncodedVideo:
-        """Raises FileNotFoundError if it has been removed, or is queued again because its features are lost."""
-        video: EncodedVideo = self._cached(content, self._categories.get(category or ""))
+        video: EncodedVideo = self._videos(content, category if category in self._categories else None)
         return video
 
-    def _load(self, content: str, specialist: Scorer | None) -> EncodedVideo:
-        try:
-            features = read_features(self._store.library.features(content, self._scorer.spec.extractor))
-        except (FileNotFoundError, InputError) as error:
-            self._store.jobs.requeue(content)
-            raise FileNotFoundError(content) from error
+    def stored_features(self, content: str) -> VideoFeatures | None:
+        name = features_name(self._scorer.spec.extractor)
+        with suppress(FileNotFoundError, InputError):
+            return load_features(self._store.library.read(content, name), name)
+        return None
+
+    def encode(self, content: str, features: VideoFeatures, category: str | None) -> EncodedVideo:
+        """From the stored states, which are made and stored if need be."""
         video = EncodedVideo(features, self._state(content, features, self._scorer), self._scorer.version)
-        if specialist:
+        if specialist := self._categories.get(category or ""):
             return video.advised_by(self._scorer, specialist, self._state(content, features, specialist))
         return video
 
+    def _read(self, content: str) -> VideoFeatures:
+        if (features := self.stored_features(content)) is None:
+            self._store.jobs.requeue(content, self._edition)
+            raise MissingFeaturesError(content)
+        return features
+
+    def _load(self, content: str, category: str | None) -> EncodedVideo:
+        return self.encode(content, self.features(content), category)
+
     def _state(self, content: str, features: VideoFeatures, scorer: Scorer) -> State:
-        path = self._store.library.state(content, scorer.version)
         with suppress(FileNotFoundError, SafetensorError):
-            return load_state(path.read_bytes())
-        state = scorer.encode_video(features)  # The model, or the video's category, is newer than the upload.
-        write_whole(path, dump_state(state))
+            return load_state(self._store.library.read(content, state_name(scorer.version)), scorer.device)
+        state = scorer.encode_video(features)
+        self._store.library.write(content, state_name(scorer.version), dump_state(state))
         return state
+
+
+def _features_size(features: VideoFeatures) -> int:
+    return 2048 + features.embeddings.nbytes + features.signals.nbytes
 
 
 def _size(video: EncodedVideo) -> int:

@@ -10,7 +10,8 @@ import httpx
 
 from reelpick.media.container import open_file
 from reelpick.schemas.errors import ReelpickError
-from reelpick.storage.library import check_size
+from reelpick.storage.bucket import open_bucket
+from reelpick.storage.incoming import check_size
 
 _CHUNK = 2**20
 _TIMEOUT_S = 30
@@ -19,7 +20,7 @@ _WORTH_RETRYING = {408, 425, 429}
 
 
 class Fetcher:
-    """Each root is a folder, or an http(s) URL that stands for everything under it.
+    """Each root is a folder, or an http(s) or s3 URL that stands for everything under it.
 
     Faults that may pass are raised as OSError, and the rest as ReelpickError.
     """
@@ -40,10 +41,23 @@ class Fetcher:
                 check_size(os.fstat(file.fileno()).st_size)
                 yield from iter(lambda: file.read(_CHUNK), b"")
             return
+        if place.scheme == "s3":
+            yield from self._read_object(place)
+            return
         try:
             yield from self._download(place)
         except httpx.HTTPError as error:
             raise OSError(f"the uri could not be read: {type(error).__name__}") from error
+
+    def _read_object(self, url: httpx.URL) -> Iterator[bytes]:
+        """The root says how to connect. A uri has no say in that."""
+        root = next(root for root in self._roots if isinstance(root, httpx.URL) and _is_under(url, root))
+        bucket, name = open_bucket(str(root.copy_with(path="/"))), url.path.lstrip("/")
+        if (size := bucket.size(name)) is None:
+            raise ReelpickError("there is no such object")
+        check_size(size)
+        with bucket.open(name) as file:
+            yield from iter(lambda: file.read(8 * _CHUNK), b"")
 
     def _download(self, url: httpx.URL) -> Iterator[bytes]:
         for _ in range(_MOST_REDIRECTS + 1):
@@ -65,7 +79,7 @@ class Fetcher:
 def _locate(uri: str) -> Path | httpx.URL:
     try:
         parts = urlsplit(uri)
-        if parts.scheme in ("http", "https"):
+        if parts.scheme in ("http", "https", "s3"):
             return httpx.URL(uri)
         if parts.scheme == "file" and parts.netloc in ("", "localhost"):
             return Path(url2pathname(parts.path)).resolve()
@@ -73,7 +87,7 @@ def _locate(uri: str) -> Path | httpx.URL:
             return Path(uri).resolve()
     except (ValueError, OSError, RuntimeError, httpx.InvalidURL) as error:
         raise ReelpickError(f"not a valid uri: {uri!r}") from error
-    raise ReelpickError(f"a uri must be an absolute path, or start with file://, http:// or https://: {uri!r}")
+    raise ReelpickError(f"a uri must be an absolute path, or start with file://, http://, https:// or s3://: {uri!r}")
 
 
 def _is_under(place: Path | httpx.URL, root: Path | httpx.URL) -> bool:

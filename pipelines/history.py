@@ -1,18 +1,24 @@
 """Keep each user's z_h equal to a fresh encoding of their whole history, without decoding any video."""
 
 import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeVar
 
 import numpy as np
 from cachetools import LRUCache, cached
+from numpy.typing import NDArray
 
 from reelpick.models.base import State
-from reelpick.pipelines.catalogue import Catalogue
+from reelpick.pipelines.catalogue import Catalogue, MissingFeaturesError
 from reelpick.pipelines.scorer import Scorer
+from reelpick.storage.encodings import Encoding, EncodingStore
 from reelpick.storage.formats import dump_state, load_state
 from reelpick.storage.tables import Record
-from reelpick.storage.users import Encoding, UserStore
 
 _MEMORY_BYTES = 2**28
+_FROM_THE_START = -1
+T = TypeVar("T")
 
 
 def gif_status(gif: Record) -> str:
@@ -22,50 +28,82 @@ def gif_status(gif: Record) -> str:
 
 
 class HistoryEncoder:
-    def __init__(self, users: UserStore, catalogue: Catalogue, scorer: Scorer) -> None:
-        self._users = users
+    """Where z_h is the mean of the GIFs, a new one costs the same however long the history is.
+
+    Such a model's state holds every GIF and is quick to make, so it is made when it is asked for, and not stored.
+    """
+
+    def __init__(self, encodings: EncodingStore, edition: int, catalogue: Catalogue, scorer: Scorer) -> None:
+        self._encodings, self._edition = encodings, edition
         self._catalogue = catalogue
         self._scorer = scorer
-        self._stored = cached(LRUCache(_MEMORY_BYTES, _size), lock=threading.Lock())(self._read)
+        self._states = cached(LRUCache(_MEMORY_BYTES, _size), lock=threading.Lock())(self._state)
 
-    def current(self, user_id: str) -> State | None:
-        """A state that reflects every event acknowledged before this call. None with no usable history."""
-        while (head := self._users.head(user_id)) is not None:
-            if not head.stale:
-                return self._stored(head.number, head.revision)
-            try:
-                return self._encode(user_id, head.revision)
-            except FileNotFoundError:  # Harmless only if a video was removed since, which is a new revision.
-                if self._users.head(user_id) == head:
-                    raise
-        return None
-
-    def refresh_stale(self) -> bool:
-        """Catch up on users whose videos changed, or whose update a crash cut short. False if there were none."""
-        stale = self._users.stale(limit=64)
-        for user_id in stale:
-            self.current(user_id)
-        return bool(stale)
-
-    def _encode(self, user_id: str, revision: int) -> State | None:
-        gifs = [gif for gif in self._users.history(user_id) if gif_status(gif) == "counted"]
-        pooled = {
-            gif.gif_id: self._catalogue.load(gif.content).features.pool(gif.start_s, gif.end_s).tobytes()
-            for gif in gifs
-            if gif.vector is None
-        }
-        state, encoding = None, Encoding(self._scorer.version, None, None)
-        if gifs:
-            vectors = [np.frombuffer(gif.vector or pooled[gif.gif_id], np.float32) for gif in gifs]
-            state = self._scorer.encode_history(vectors)
-            encoding = Encoding(self._scorer.version, state["z_h"].numpy().tobytes(), dump_state(state))
-        # If this loses to a newer change, the user stays stale, and whoever made that change encodes it.
-        self._users.commit(user_id, revision, encoding, pooled)
+    def state(self, user_id: str, head: Record) -> State | None:
+        """Reflects every event up to `head`, which `EncodingStore.look_up` gave. None with no usable history."""
+        state: State | None = None if head.number is None else self._states(user_id, head.number, head.revision)
         return state
 
-    def _read(self, number: int, _revision: int) -> State | None:
-        data = self._users.state(number)
-        return None if data is None else load_state(data)
+    def update(self, user_ids: Collection[str]) -> None:
+        """Make these users' z_h durable. One whose history changes meanwhile is left to whoever changed it."""
+        if made := _persistently(lambda: self._encode_outdated(user_ids)):
+            self._encodings.commit(self._edition, self._scorer.spec.extractor, made)
+
+    def _state(self, user_id: str, number: int, revision: int) -> State | None:
+        if not self._scorer.model.averages_history and (data := self._encodings.state(self._edition, number, revision)):
+            return load_state(data, self._scorer.device)
+        vectors = _persistently(lambda: self._vectors(self._gifs({user_id: _FROM_THE_START})[user_id]))
+        return self._scorer.encode_history(vectors) if vectors else None
+
+    def _encode_outdated(self, user_ids: Collection[str]) -> list[Encoding]:
+        users = self._encodings.outdated(self._edition, user_ids) if user_ids else []
+        ticks = {user.user_id: user.encoded if self._only_grew(user) else _FROM_THE_START for user in users}
+        gifs = self._gifs(ticks) if users else {}
+        return [self._encode(user, gifs[user.user_id]) for user in users]
+
+    def _only_grew(self, user: Record) -> bool:
+        return self._scorer.model.averages_history and user.encoded is not None and user.encoded >= user.rewritten_tick
+
+    def _encode(self, user: Record, gifs: Sequence[Record]) -> Encoding:
+        vectors, z_h, length, state = self._vectors(gifs), None, None, None
+        pooled = {gif.gif_id: vector.tobytes() for gif, vector in zip(gifs, vectors, strict=True) if not gif.vector}
+        if self._scorer.model.averages_history:
+            terms: list[NDArray[np.floating]] = list(vectors)
+            if self._only_grew(user) and user.z_h:
+                terms.append(np.frombuffer(user.z_h, np.float32) * np.float64(user.length))
+            if terms:
+                total: NDArray[np.float64] = np.array(terms, np.float64).sum(0)
+                length = float(np.sqrt(total @ total))
+                z_h = (total / max(length, 1e-12)).astype(np.float32).tobytes()
+        elif vectors:
+            encoded = self._scorer.encode_history(vectors)
+            z_h, state = encoded["z_h"].cpu().numpy().tobytes(), dump_state(encoded)
+        return Encoding(user.number, user.user_id, user.revision, z_h, length, state, pooled)
+
+    def _gifs(self, ticks: dict[str, int]) -> dict[str, list[Record]]:
+        by_user = defaultdict(list)
+        for gif in self._encodings.gifs_since(self._scorer.spec.extractor, ticks):
+            by_user[gif.user_id].append(gif)
+        return by_user
+
+    def _vectors(self, gifs: Sequence[Record]) -> list[NDArray[np.float32]]:
+        features = self._catalogue.features
+        return [
+            np.frombuffer(gif.vector, np.float32) if gif.vector else features(gif.content).pool(gif.start_s, gif.end_s)
+            for gif in gifs
+        ]
+
+
+def _persistently(work: Callable[[], T]) -> T:
+    """A video that has just gone takes its GIFs out of the history, so the second reading does not need it."""
+    missing = set()
+    while True:
+        try:
+            return work()
+        except MissingFeaturesError as error:
+            if error.args in missing:
+                raise
+            missing.add(error.args)
 
 
 def _size(state: State | None) -> int:

@@ -1,36 +1,52 @@
-"""Take an upload from the inbox to ready: fetch, extract, encode, store."""
+"""Take a video from the inbox to ready: fetch, extract, encode, store."""
 
 import logging
 import threading
+import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
 
+from reelpick.pipelines.editions import Edition, Editions, file_names
 from reelpick.pipelines.extract import FeatureSource
 from reelpick.pipelines.fetch import Fetcher
-from reelpick.pipelines.scorer import Scorer
+from reelpick.pipelines.rank import EncodedVideo, rank
+from reelpick.pipelines.telemetry import STAGES, VISIBLE
 from reelpick.schemas.errors import InputError, ReelpickError, TooLargeError
-from reelpick.schemas.features import VideoFeatures
-from reelpick.storage.files import sync_folder, write_whole
-from reelpick.storage.formats import dump_features, dump_state, read_features
+from reelpick.schemas.events import HighlightsReady, ScoredSpan
+from reelpick.schemas.presets import Preset
+from reelpick.schemas.results import Wish
+from reelpick.storage.database import OUTAGES
+from reelpick.storage.formats import dump_features
 from reelpick.storage.jobs import LEASE_S, MAX_ATTEMPTS, Job
+from reelpick.storage.library import features_name
 from reelpick.storage.store import Store
 
 log = logging.getLogger(__name__)
 
+Check = Callable[..., None]
 
-class _OutdatedError(Exception):
-    """The video was replaced or deleted meanwhile."""
+
+class _AbandonedError(Exception):
+    """The video was replaced or deleted meanwhile, or this worker must stop."""
 
 
 class Ingester:
     def __init__(
-        self, store: Store, extractor: FeatureSource, scorer: Scorer, categories: dict[str, Scorer], fetcher: Fetcher
+        self,
+        store: Store,
+        editions: Editions,
+        open_extractor: Callable[[Preset], FeatureSource],
+        fetcher: Fetcher,
+        *,
+        announces: bool = False,
     ) -> None:
-        self._categories = categories
-        self._store = store
-        self._extractor = extractor
-        self._scorer = scorer
-        self._fetcher = fetcher
+        """`announces` puts each upload's result into the outbox."""
+        self._store, self._editions, self._fetcher, self._announces = store, editions, fetcher, announces
+        self._open_extractor = open_extractor
+        self.abandon = threading.Event()  # Set it to hand back the video in hand.
 
     def process_next(self) -> bool:
         """False when the inbox is empty."""
@@ -38,69 +54,123 @@ class Ingester:
         job = jobs.claim()
         if job is None:
             return False
-        if job.attempts > MAX_ATTEMPTS:
-            jobs.fail(job, f"processing it stopped the worker {MAX_ATTEMPTS} times")
+        if job.video.attempts > MAX_ATTEMPTS:
+            self._fail(job, f"processing it stopped the worker {MAX_ATTEMPTS} times")
             return True
         try:
             with self._leased(job) as check:
-                jobs.finish(job, self._process(job, check))
-        except _OutdatedError:
-            pass
+                self._process(job, check)
+        except (_AbandonedError, *OUTAGES):
+            self._patiently(partial(jobs.release, job))
         except ReelpickError as error:
-            jobs.fail(job, error.cause if isinstance(error, InputError) else str(error))
-        except OSError as error:
-            jobs.retry(job, error.strerror or str(error))
+            self._fail(job, error.cause if isinstance(error, InputError) else str(error))
         except Exception as error:
-            log.exception("processing video %r failed", job.video_id)
-            jobs.retry(job, f"internal error ({type(error).__name__})")
+            log.warning("video will be tried again", extra=_about(job), exc_info=True)
+            reason = (
+                (error.strerror or str(error))
+                if isinstance(error, OSError)
+                else f"internal error ({type(error).__name__})"
+            )
+            if not jobs.retry(job, reason):
+                self._fail(job, reason)
         return True
 
-    def _process(self, job: Job, check: Callable[..., None]) -> VideoFeatures:
-        library = self._store.library
-        content = job.content or self._fetch(job, check)
-        path, features = library.features(content, self._extractor.spec.extractor), None
-        with suppress(FileNotFoundError, InputError):  # The same bytes may have come before, under any id.
-            features = read_features(path)
-        if features is None:
-            features = self._extractor.extract(library.source(content), check)
-            write_whole(path, dump_features(features))
-        for scorer in filter(None, (self._scorer, self._categories.get(job.category))):
-            write_whole(library.state(content, scorer.version), dump_state(scorer.encode_video(features)))
-        sync_folder(path.parent)
-        return features
+    def _process(self, job: Job, check: Check) -> None:
+        content, registry = job.video.content or self._fetch(job, check), self._store.registry
+        numbers = (job.live, job.candidate) if job.is_upload else (job.candidate,)
+        editions = [self._editions.get(number) for number in numbers if number]
+        videos = [self._prepare(edition, content, job.video.category, check) for edition in editions]
+        if not job.is_upload:
+            kept = (registry.describe(number) for number in registry.pointers()[1:] if number)
+            self._store.library.prune(content, {name for description in kept for name in file_names(description)})
+        news = self._result(job, editions[0], videos[0]) if job.is_upload else None
+        if self._store.jobs.finish(job, videos[0].features, news) and job.is_upload:
+            log.info("video is ready", extra=_about(job))
+            if not job.video.backfill:
+                VISIBLE.labels("upload").observe(time.time() - job.video.at_us / 1e6)
 
-    def _fetch(self, job: Job, check: Callable[..., None]) -> str:
+    def _prepare(self, edition: Edition, content: str, category: str | None, check: Check) -> EncodedVideo:
+        features = edition.catalogue.stored_features(content)  # The same bytes may have come before, under any id.
+        if features is None:
+            extractor = self._extractor(edition)
+            with STAGES.labels("extract").time(), self._store.library.source(content) as source:
+                features = extractor.extract(source, check)
+            self._store.library.write(content, features_name(features.extractor), dump_features(features))
+        with STAGES.labels("encode_video").time():
+            return edition.catalogue.encode(content, features, category)
+
+    def _extractor(self, edition: Edition) -> FeatureSource:
+        """What is wrong here is no fault of the video's, so is raised as a fault that may pass."""
         try:
-            with self._store.library.receive() as incoming:
-                for chunk in self._fetcher.read(job.uri):
+            extractor = self._open_extractor(edition.description.preset)
+        except ReelpickError as error:
+            raise OSError(str(error)) from error
+        if extractor.spec != edition.description.spec:
+            raise OSError("an extractor's backbone differs from the one that the model was promoted with")
+        return extractor
+
+    def _fetch(self, job: Job, check: Check) -> str:
+        try:
+            with STAGES.labels("fetch").time(), self._store.library.receive() as incoming:
+                for chunk in self._fetcher.read(job.video.uri):
                     check()
                     incoming.write(chunk)
                 content = self._store.jobs.attach(job, incoming)
         except ReelpickError as error:
-            if job.earlier is None or isinstance(error, TooLargeError):
+            if job.video.earlier is None or isinstance(error, TooLargeError):
                 raise
-            content = job.earlier if self._store.jobs.keep_earlier(job) else None
-        self._store.videos.collect(job.earlier)
+            content = job.video.earlier if self._store.jobs.keep_earlier(job) else None
         if content is None:
-            raise _OutdatedError
+            raise _AbandonedError
         return content
 
+    def _fail(self, job: Job, reason: str) -> None:
+        log.warning("video failed", extra=_about(job) | {"reason": reason})
+        self._store.jobs.fail(job, reason, self._news(job, status="failed", reason=reason))
+
+    def _result(self, job: Job, edition: Edition, video: EncodedVideo) -> HighlightsReady | None:
+        result = rank(edition.scorer, job.video.video_id, video, None, Wish(), lambda _: None)
+        spans = [ScoredSpan(start_s=each.start_s, end_s=each.end_s, score=each.score) for each in result.highlights]
+        facts = {name: getattr(result, name) for name in ("model", "duration_s", "width", "height")}
+        return self._news(job, status="ready", highlights=spans, **facts)
+
+    def _news(self, job: Job, **outcome: Any) -> HighlightsReady | None:
+        """Its id follows from the upload's, so that a reader can drop a repeat."""
+        video = job.video
+        event_id = uuid.uuid5(uuid.NAMESPACE_OID, f"{video.video_id}/{video.at_us}/{video.event_id}").hex
+        news = HighlightsReady(event_id=event_id, video_id=video.video_id, upload_event_id=video.event_id, **outcome)
+        return news if self._announces else None
+
+    def _patiently(self, write: Callable[[], object]) -> None:
+        """Sit out an outage, or the lease would lapse and count against the video as a worker's death."""
+        while True:
+            with suppress(*OUTAGES):
+                write()
+                return
+            if self.abandon.wait(1):
+                return
+
     @contextmanager
-    def _leased(self, job: Job) -> Iterator[Callable[..., None]]:
+    def _leased(self, job: Job) -> Iterator[Check]:
         """Renew the lease in the background, and give a check that raises once the job is outdated."""
         done, lost = threading.Event(), threading.Event()
 
         def renew() -> None:
             while not done.wait(LEASE_S / 4):
-                if not self._store.jobs.renew(job):
-                    lost.set()
+                with suppress(*OUTAGES):
+                    if not self._store.jobs.renew(job):
+                        lost.set()
 
         def check(*_progress: float) -> None:
-            if lost.is_set():
-                raise _OutdatedError
+            if lost.is_set() or self.abandon.is_set():
+                raise _AbandonedError
 
         threading.Thread(target=renew, daemon=True).start()
         try:
             yield check
         finally:
             done.set()
+
+
+def _about(job: Job) -> dict[str, object]:
+    return {"event_id": job.video.event_id, "video_id": job.video.video_id}

@@ -15,7 +15,12 @@ _QUIET = {
     "RAY_AUTH_MODE": "token",  # Guards the dashboard and Ray's own ports.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run` Ray would copy the working folder and install it.
     "GLOO_SOCKET_IFNAME": "lo",  # Or training workers look up this machine's name to find each other.
-    "HF_HUB_OFFLINE": "1",  # Replicas are given the backbone as a folder.
+    "HF_HUB_OFFLINE": "1",  # Whoever starts or promotes a model has downloaded its backbone.
+}
+_AT_HOME = {
+    "AWS_CONFIG_FILE": ".aws/config",
+    "AWS_SHARED_CREDENTIALS_FILE": ".aws/credentials",
+    "PGPASSFILE": ".pgpass",
 }
 
 
@@ -30,6 +35,10 @@ def isolate_ray(home: Path) -> None:
         import site
 
         os.environ["PYTHONUSERBASE"] = site.getuserbase()
+    # And what else they would look for in the real home folder.
+    os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+    for variable, name in _AT_HOME.items():
+        os.environ.setdefault(variable, str(Path.home() / name))
     os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Ray warns of its own code.
     os.environ.update(_QUIET, HOME=str(home))
 

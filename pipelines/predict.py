@@ -32,7 +32,7 @@ def predict(data: DataSet, materials: Materials, scorer: Scorer) -> Iterator[Pre
         for example, gifs in viewers:
             step_s = features.step_s / data.clock(example, features.duration_s)
             crowd = example.crowd.shares(len(features.frame_s), step_s)
-            logits = scorer.score(video, scorer.encode_history(gifs) if gifs else scorer.no_history, crowd)
+            logits = scorer.score(video, scorer.encode_history(gifs) if gifs else None, crowd)
             yield Prediction(example, features.step_s, probability(logits), features.duration_s, features.cuts)
 
 

@@ -1,11 +1,10 @@
 """Render a preview once, from the service's own copy of the video."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from reelpick.media.preview import RENDERER_VERSION, render_preview
+from reelpick.pipelines.telemetry import STAGES
 from reelpick.schemas.results import PreviewFormat
-from reelpick.storage.files import write_whole
 from reelpick.storage.library import Library
 
 
@@ -16,12 +15,13 @@ class PreviewKey:
     end_ms: int
     format: PreviewFormat
 
-    def path_in(self, library: Library) -> Path:
-        return library.preview(self.content, self.start_ms, self.end_ms, self.format, RENDERER_VERSION)
+    @property
+    def name(self) -> str:
+        return f"preview-{RENDERER_VERSION}-{self.start_ms}-{self.end_ms}.{self.format}"
 
 
 def ensure_preview(library: Library, key: PreviewKey) -> None:
-    path = key.path_in(library)
-    if not path.exists():
-        source = library.source(key.content)
-        write_whole(path, render_preview(source, key.start_ms / 1000, key.end_ms / 1000, key.format))
+    if not library.has(key.content, key.name):
+        with STAGES.labels("render").time(), library.source(key.content) as source:
+            data = render_preview(source, key.start_ms / 1000, key.end_ms / 1000, key.format)
+        library.write(key.content, key.name, data)

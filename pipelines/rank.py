@@ -37,7 +37,7 @@ def rank(
 ) -> Result:
     """`user` is None for a viewer with no history."""
     features = video.features
-    logits = scorer.score(video.state, scorer.no_history if user is None else user)
+    logits = scorer.score(video.state, user)
     spans = video.candidates(wish.length_s).choose(logits, wish.top)
     damaged_s = features.damaged_steps * features.step_s
     return Result(
@@ -45,7 +45,7 @@ def rank(
         duration_s=round(features.duration_s, 3),
         width=features.width,
         height=features.height,
-        personalised=user is not None and scorer.model.personalises,
+        personalised=scorer.personalises(user),
         model=video.model,
         highlights=[Highlight(span.start_s, span.end_s, round(span.score, 4), preview(span)) for span in spans],
         curve=Curve(features.step_s, probability(logits).round(4).tolist()) if with_curve else None,

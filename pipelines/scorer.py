@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from reelpick.models import tain
 from reelpick.models.base import HighlightModel, Histories, State, Videos
 from reelpick.models.default import DefaultModel
-from reelpick.schemas.errors import InputError, ReelpickError
+from reelpick.schemas.errors import InputError
 from reelpick.schemas.features import FeatureSpec, VideoFeatures
 from reelpick.schemas.presets import Preset, choose_preset
 from reelpick.storage.model_folder import load_model, read_card
 
-# Raise this when a change to a model's code makes stored states differ from fresh ones.
+# Raise this, and migrate the encodings, when a change to a model's code makes stored states differ from fresh ones.
 _CODE = 1
 
 
@@ -25,34 +25,38 @@ def preset_for(model: str | Path | None, name: str | None, backbone: str | None)
 
 
 class Scorer:
-    def __init__(self, model: HighlightModel, name: str, spec: FeatureSpec) -> None:
-        self.model = model.eval().requires_grad_(False)
-        self.spec = spec
+    def __init__(self, model: HighlightModel, name: str, spec: FeatureSpec, device: str = "cpu") -> None:
+        self.model = model.eval().requires_grad_(False).to(device)
+        self.spec, self.device = spec, device
         self.version = f"{name}-{_CODE}-{spec.extractor[:8]}"
         self.no_history = self.encode_history([])
 
     @classmethod
-    def load(cls, model: str | Path | None, spec: FeatureSpec) -> "Scorer":
+    def load(cls, model: str | Path | None, spec: FeatureSpec, device: str = "cpu") -> "Scorer":
         """From a model's folder, or else the untrained default."""
         if not model:
-            return cls(DefaultModel(spec), "default-untrained", spec)
+            return cls(DefaultModel(spec), "default-untrained", spec, device)
         card = read_card(Path(model))
         if card.spec != spec:
             trained = f"{card.preset.backbone} at {card.preset.size} px every {card.preset.step_s:g} s"
             raise InputError(model, f"this model needs the extractor that it was trained with: {trained}")
-        return cls(load_model(Path(model), card), f"{card.design.arch}-{card.weights_sha256[:8]}", spec)
+        return cls(load_model(Path(model), card), f"{card.design.arch}-{card.weights_sha256[:8]}", spec, device)
 
     def encode_video(self, features: VideoFeatures) -> State:
         if features.extractor != self.spec.extractor:
             raise ValueError(f"features of extractor {features.extractor} given to a model of {self.spec.extractor}")
-        embeddings = torch.tensor(features.embeddings, dtype=torch.float32)[None]
-        mask = torch.ones(embeddings.shape[:2], dtype=torch.bool)
-        return self.model.encode_video(Videos(embeddings, torch.tensor(features.signals)[None], mask))
+        embeddings, signals = (
+            torch.tensor(rows, device=self.device)[None] for rows in (features.embeddings, features.signals)
+        )
+        return self.model.encode_video(Videos(embeddings.float(), signals, self._all_real(len(features.signals))))
 
     def encode_history(self, gifs: Sequence[NDArray[np.float32]]) -> State:
         """From each GIF's pooled features, oldest first."""
         vectors = torch.from_numpy(np.array(gifs, np.float32).reshape(1, len(gifs), self.spec.width))
-        return self.model.encode_history(Histories(vectors, torch.ones(1, len(gifs), dtype=torch.bool)))
+        return self.model.encode_history(Histories(vectors.to(self.device), self._all_real(len(gifs))))
+
+    def personalises(self, user: State | None) -> bool:
+        return user is not None and self.model.personalises
 
     def with_generic(self, video: State, other: "Scorer", others_state: State) -> State:
         """Let a model made for the video's category supply the part of the score that holds for anyone."""
@@ -61,15 +65,12 @@ class Scorer:
         return self.model.with_generic(video, standard.tanh())
 
     @torch.inference_mode()
-    def score(self, video: State, user: State, crowd: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
-        """A logit for each step."""
-        logits = self.model.score(video if crowd is None else video | {"crowd": torch.from_numpy(crowd)[None]}, user)
-        return (logits + video["added"] if "added" in video else logits)[0].numpy()
+    def score(self, video: State, user: State | None, crowd: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
+        """A logit for each step. `user` is None for a viewer with no history."""
+        if crowd is not None:
+            video = video | {"crowd": torch.from_numpy(crowd)[None].to(self.device)}
+        logits = self.model.score(video, self.no_history if user is None else user)
+        return (logits + video["added"] if "added" in video else logits)[0].cpu().numpy()
 
-
-def load_category_models(entries: Sequence[str], spec: FeatureSpec) -> dict[str, Scorer]:
-    """From entries of the form CATEGORY=FOLDER."""
-    pairs = [entry.partition("=") for entry in entries]
-    if not all(category and folder for category, _, folder in pairs):
-        raise ReelpickError("give each --category-model as CATEGORY=FOLDER")
-    return {category: Scorer.load(folder, spec) for category, _, folder in pairs}
+    def _all_real(self, count: int) -> torch.Tensor:
+        return torch.ones(1, count, dtype=torch.bool, device=self.device)

@@ -1,12 +1,14 @@
 """What a platform tells reelpick. Any order and any repetition of the same events gives the same state."""
 
 import uuid
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from reelpick.schemas.limits import MAX_DURATION_S, MAX_ID_LENGTH
+from reelpick.schemas.errors import ReelpickError
+from reelpick.schemas.limits import MAX_CLOCK_LEAD_S, MAX_DURATION_S, MAX_ID_LENGTH
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -29,6 +31,7 @@ def from_microseconds(count: int) -> datetime:
 
 Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^/\x00-\x1f\x7f]+$")]
 Category = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00-\x1f\x7f]+$")]
+Uri = Annotated[str, Field(min_length=1, max_length=8192, pattern=r"^[^\x00-\x1f\x7f]+$")]
 Seconds = Annotated[float, Field(ge=0, le=MAX_DURATION_S, allow_inf_nan=False)]
 Moment = Annotated[datetime, AfterValidator(_in_utc)]
 
@@ -66,7 +69,7 @@ class Event(Message):
 
 class VideoUploaded(Event, Labels):
     video_id: Id
-    uri: str | None = None  # None when the bytes come with the event.
+    uri: Uri | None = None  # None when the bytes come with the event.
 
 
 class VideoRelabelled(Event, Labels):
@@ -89,3 +92,38 @@ class GifDeleted(Event):
 
 class UserDeleted(Event):
     user_id: Id
+
+
+class ScoredSpan(Message):
+    start_s: float
+    end_s: float
+    score: float
+
+
+class HighlightsReady(Event):
+    """The one event that goes the other way: a video's generic result, or its failure."""
+
+    video_id: Id
+    upload_event_id: Id
+    status: Literal["ready", "failed"]
+    reason: str | None = None
+    model: str | None = None
+    duration_s: float | None = None
+    width: int | None = None
+    height: int | None = None
+    highlights: list[ScoredSpan] = []
+
+
+PlatformEvent = VideoUploaded | VideoDeleted | GifCreated | GifDeleted | UserDeleted
+
+
+def check_time(event: Event) -> None:
+    """An event from the future would outrank every later one, deletions included."""
+    if event.occurred_at > datetime.now(UTC) + timedelta(seconds=MAX_CLOCK_LEAD_S):
+        raise ReelpickError(f"occurred_at ({event.occurred_at:%Y-%m-%d %H:%M:%S} UTC) is in the future")
+
+
+def name_faults(faults: Sequence[Mapping[str, Any]]) -> str:
+    """Pydantic's faults as one line that names each field. It does not echo the input, which may be huge."""
+    named = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".removeprefix(": ") for fault in faults[:10])
+    return "; ".join(named).encode(errors="replace").decode()

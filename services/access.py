@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from reelpick.schemas.errors import ReelpickError
 from reelpick.storage.files import write_whole
 
 
@@ -20,9 +21,14 @@ class Access:
     signing_key: str = field(repr=False)
 
     @classmethod
-    def load(cls, data: Path) -> "Access":
-        tokens = _listed("REELPICK_TOKEN") or (_kept_secret(data / "token"),)
-        return cls(tokens, _listed("REELPICK_READ_TOKEN"), _kept_secret(data / "signing-key"))
+    def load(cls, data: Path, signing_key: str, *, may_make_token: bool = True) -> "Access":
+        tokens, kept = _listed("REELPICK_TOKEN"), data / "token"
+        if not tokens and not (kept.exists() and kept.read_text().strip()):
+            if not may_make_token:
+                raise ReelpickError("set REELPICK_TOKEN in the cluster's environment")
+            write_whole(kept, f"{secrets.token_urlsafe(32)}\n".encode(), mode=0o600)
+        key = os.environ.get("REELPICK_SIGNING_KEY") or signing_key
+        return cls(tokens or (kept.read_text().strip(),), _listed("REELPICK_READ_TOKEN"), key)
 
     def may_write(self, token: str) -> bool:
         return any(_same(token, known) for known in self.tokens)
@@ -48,9 +54,3 @@ def _same(given: str, known: str) -> bool:
 
 def _listed(variable: str) -> tuple[str, ...]:
     return tuple(os.environ.get(variable, "").replace(",", " ").split())
-
-
-def _kept_secret(path: Path) -> str:
-    if not path.exists() or not path.read_text().strip():
-        write_whole(path, f"{secrets.token_urlsafe(32)}\n".encode(), mode=0o600)
-    return path.read_text().strip()

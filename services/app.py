@@ -1,18 +1,25 @@
 """The HTTP application: its routes, and how errors become answers."""
 
 import errno
+import logging
 from importlib.metadata import version
 
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from reelpick.pipelines.catalogue import MissingFeaturesError
 from reelpick.schemas.errors import InputError, NotFoundError, NotReadyError, ReelpickError, TooLargeError
+from reelpick.schemas.events import name_faults
 from reelpick.schemas.limits import MAX_JSON_BYTES
 from reelpick.services.context import AsAnyone, Service
+from reelpick.services.metrics import exposition
 from reelpick.services.routes import highlights, previews, users, videos
+from reelpick.storage.database import OUTAGES
+
+log = logging.getLogger(__name__)
 
 _STATUS = {NotFoundError: 404, NotReadyError: 409, TooLargeError: 413}
 
@@ -30,9 +37,13 @@ def create_app(service: Service) -> FastAPI:
 
     @app.get("/readyz", tags=["probes"])
     def ready(service: AsAnyone) -> dict[str, str]:
-        """The database answers, and the index has caught up with it."""
-        service.index.catch_up()
-        return {"status": "ok", "model": service.scorer.version}
+        """The database answers, and the live model is loaded."""
+        return {"status": "ok", "model": service.editions.live().scorer.version}
+
+    @app.get("/metrics", tags=["probes"], response_class=PlainTextResponse)
+    def measure(service: AsAnyone) -> PlainTextResponse:
+        """For Prometheus. Any replica answers for them all."""
+        return PlainTextResponse(exposition(service.store), media_type="text/plain; version=0.0.4")
 
     @app.exception_handler(ReelpickError)
     async def refuse(_request: Request, error: ReelpickError) -> JSONResponse:
@@ -41,16 +52,16 @@ def create_app(service: Service) -> FastAPI:
 
     @app.exception_handler(RequestValidationError)
     async def name_fields(_request: Request, error: RequestValidationError) -> JSONResponse:
-        """One line that names each field. It does not echo the input, which may be huge or not be JSON."""
-        faults = (f"{'.'.join(map(str, fault['loc'])) or 'body'}: {fault['msg']}" for fault in error.errors()[:10])
-        return JSONResponse({"detail": "; ".join(faults).encode(errors="replace").decode()}, 422)
+        return JSONResponse({"detail": name_faults(error.errors())}, 422)
 
-    @app.exception_handler(OSError)
-    async def full_disk(_request: Request, error: OSError) -> JSONResponse:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise error
-        return JSONResponse({"detail": "the service's disk is full"}, 507)
+    async def unavailable(_request: Request, error: Exception) -> JSONResponse:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return JSONResponse({"detail": "the service's disk is full"}, 507)
+        log.warning("storage is unavailable", exc_info=error)
+        return JSONResponse({"detail": "the service cannot reach its storage"}, 503, {"Retry-After": "2"})
 
+    for outage in (OSError, MissingFeaturesError, *OUTAGES):
+        app.add_exception_handler(outage, unavailable)
     return app
 
 

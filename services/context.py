@@ -1,42 +1,44 @@
 """What the routes of one detector replica work with."""
 
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from reelpick.pipelines.catalogue import Catalogue
+from reelpick.pipelines.editions import Editions
+from reelpick.pipelines.events import apply_events
 from reelpick.pipelines.fetch import Fetcher
-from reelpick.pipelines.history import HistoryEncoder
 from reelpick.pipelines.previews import PreviewKey
-from reelpick.pipelines.scorer import Scorer, load_category_models
+from reelpick.schemas.events import PlatformEvent
 from reelpick.schemas.settings import Settings
 from reelpick.services.access import Access
-from reelpick.storage.index import UserIndex
 from reelpick.storage.store import Store
 
 
 class Service:
     def __init__(
-        self, settings: Settings, access: Access, scorer: Scorer, render: Callable[[PreviewKey], Awaitable[None]]
+        self,
+        settings: Settings,
+        access: Access,
+        store: Store,
+        editions: Editions,
+        render: Callable[[PreviewKey], Awaitable[None]],
     ) -> None:
         self.settings = settings
         self.access = access
-        self.scorer = scorer
+        self.store = store
+        self.editions = editions
         self.render = render
-        self.store = Store(Path(settings.data))
         self.fetcher = Fetcher(settings.allow)
-        self.catalogue = Catalogue(self.store, scorer, load_category_models(settings.category_model, scorer.spec))
-        self.histories = HistoryEncoder(self.store.users, self.catalogue, scorer)
-        self.index = UserIndex(self.store.database, scorer.no_history["z_h"].shape[1])
 
-    def catch_up(self) -> bool:
-        """Background work. True if there may be more."""
-        busy = self.histories.refresh_stale()
-        self.index.catch_up()
-        return busy
+    def apply(self, event: PlatformEvent) -> None:
+        self.store.library.collect(*apply_events(self.store, self.editions, [event]))
+
+    def catch_up(self) -> None:
+        """Keep the indexes current, a candidate's too, so that no request waits for one to be built."""
+        for edition in self.editions.follow():
+            edition.index.catch_up()
 
 
 Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]

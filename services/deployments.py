@@ -1,57 +1,92 @@
-"""The Ray Serve application: three deployments that scale apart."""
+"""The Ray Serve deployments, which scale apart and share only the database and the files."""
 
 import asyncio
-import logging
-import threading
-import time
-from collections.abc import Callable
-from pathlib import Path
+from functools import lru_cache, partial
 from typing import Any
 
+import ray
 import torch
 from fastapi import FastAPI
 from ray import serve
 
-from reelpick.models.backbone import gpu_share
+from reelpick.pipelines.editions import Editions
 from reelpick.pipelines.extractors import open_extractor
 from reelpick.pipelines.fetch import Fetcher
 from reelpick.pipelines.ingest import Ingester
 from reelpick.pipelines.previews import PreviewKey, ensure_preview
-from reelpick.pipelines.scorer import Scorer, load_category_models
+from reelpick.pipelines.upkeep import Upkeep
 from reelpick.schemas.errors import InputError
-from reelpick.schemas.features import FeatureSpec
-from reelpick.schemas.presets import Preset
 from reelpick.schemas.settings import Settings
+from reelpick.services import metrics
 from reelpick.services.access import Access
 from reelpick.services.app import create_app
+from reelpick.services.background import Background, log_as_json
 from reelpick.services.context import Service
-from reelpick.storage.library import Library
+from reelpick.services.kafka.announcer import Announcer
+from reelpick.services.kafka.broker import Broker
+from reelpick.services.kafka.consumer import EventConsumer
 from reelpick.storage.store import Store
 
-log = logging.getLogger(__name__)
-
-_IDLE_S = 0.1
-_AFTER_ERROR_S = 2.0
+DRAIN_S = 10.0
 _RENDERS_AT_ONCE = 2
 
 
-class Extractor:
-    """Takes uploads from the inbox, one at a time. A new replica joins in with no one being told."""
+class _Replica:
+    def __init__(self, settings: Settings) -> None:
+        log_as_json(settings.log_level)
+        self.background, self.store = Background(), Store(settings)
+        self.device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+        context = serve.get_replica_context()
+        report = partial(metrics.report, self.store, f"{context.deployment}-{context.replica_id.unique_id}")
+        self.background.keep_doing("metrics", report, metrics.REPORT_EVERY_S)
 
-    def __init__(self, settings: Settings, preset: Preset) -> None:
-        extractor, store = open_extractor(preset), Store(Path(settings.data))
-        scorer, categories = (
-            Scorer.load(settings.model, extractor.spec),
-            load_category_models(settings.category_model, extractor.spec),
-        )
-        _keep_doing(Ingester(store, extractor, scorer, categories, Fetcher(settings.allow)).process_next)
+    def __del__(self) -> None:
+        """Serve calls this once the replica's requests are answered."""
+        self.background.drain(DRAIN_S)
 
 
-class Renderer:
+class Extractor(_Replica):
+    """Takes videos from the inbox, one at a time, and does the upkeep. A new replica needs no routing."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        editions = Editions(self.store, self.device)
+        extractors = lru_cache(maxsize=2)(partial(open_extractor, device=self.device))
+        extractors(editions.live().description.preset)
+        fetcher, upkeep = Fetcher(settings.allow), Upkeep(self.store, editions)
+        self._ingester = Ingester(self.store, editions, extractors, fetcher, announces=bool(settings.kafka))
+        self.background.keep_doing("ingest", self._ingester.process_next)
+        self.background.keep_doing("users", upkeep.encode_users, 0.25)
+        self.background.keep_doing("promotion", upkeep.promote, 0.5)
+        self.background.keep_doing("leftovers", upkeep.remove_leftovers, 1)
+
+    def record_autoscaling_stats(self) -> dict[str, float]:
+        return {"backlog": self.store.jobs.backlog()}
+
+    def __del__(self) -> None:
+        super().__del__()
+        self._ingester.abandon.set()  # A long video goes back to the inbox.
+        super().__del__()
+
+
+class Consumer(_Replica):
+    """Reads its share of Kafka's partitions, and publishes results."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        torch.set_num_threads(1)
+        broker, editions = Broker(settings), Editions(self.store, self.device)
+        consumer = EventConsumer(broker, self.store, editions, Fetcher(settings.allow))
+        self.background.keep_doing("consume", consumer.step, then=consumer.close)
+        self.background.keep_doing("announce", Announcer(broker, self.store).step, 0.2)
+        self.background.keep_doing("editions", lambda: not editions.follow(), 1)
+
+
+class Renderer(_Replica):
     """Requests for the same preview share one render."""
 
     def __init__(self, settings: Settings) -> None:
-        self._library = Library(Path(settings.data))
+        super().__init__(settings)
         self._running: dict[PreviewKey, asyncio.Task[None]] = {}
         self._slots = asyncio.Semaphore(_RENDERS_AT_ONCE)
 
@@ -68,19 +103,21 @@ class Renderer:
     async def _render(self, key: PreviewKey) -> None:
         try:
             async with self._slots:
-                await asyncio.to_thread(ensure_preview, self._library, key)
+                await asyncio.to_thread(ensure_preview, self.store.library, key)
         finally:
             del self._running[key]
 
 
-class Detector:
+class Detector(_Replica):
     """The HTTP routes, the model and the history encoder. The read path makes no hop to another deployment."""
 
-    def __init__(self, settings: Settings, access: Access, spec: FeatureSpec, *deployments: Any) -> None:
-        self._renderer, _extractor = deployments
+    def __init__(self, settings: Settings, access: Access, renderer: Any, *_others: Any) -> None:
+        super().__init__(settings)
+        self._renderer = renderer
         torch.set_num_threads(1)  # Requests run side by side, and each is too small to split.
-        self._service = Service(settings, access, Scorer.load(settings.model, spec), self._render)
-        _keep_doing(self._service.catch_up)
+        self._service = Service(settings, access, self.store, Editions(self.store, self.device), self._render)
+        self._service.catch_up()
+        self.background.keep_doing("index", self._service.catch_up, 0.25)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_app(self._service)
@@ -88,38 +125,3 @@ class Detector:
     async def _render(self, key: PreviewKey) -> None:
         if cause := await self._renderer.render.remote(key):
             raise InputError(key.content, cause)
-
-
-def build_application(settings: Settings, access: Access, preset: Preset, spec: FeatureSpec) -> Any:
-    """No deployment reserves CPUs, so that any number of them fits on a small machine."""
-    gpus = settings.extractor_gpus
-    if gpus < 0:
-        gpus = gpu_share(settings.extractors) if torch.cuda.is_available() else 0
-
-    def deploy(kind: type, replicas: int, gpus: float = 0) -> Any:
-        return serve.deployment(
-            kind,
-            num_replicas=replicas,
-            max_ongoing_requests=256,
-            ray_actor_options={"num_cpus": 0, "num_gpus": gpus},
-            graceful_shutdown_wait_loop_s=0.2,
-            logging_config={"log_level": "WARNING", "enable_access_log": False},
-        )
-
-    renderer = deploy(Renderer, settings.renderers).bind(settings)
-    extractor = deploy(Extractor, settings.extractors, gpus).bind(settings, preset)
-    return deploy(serve.ingress()(Detector), settings.detectors).bind(settings, access, spec, renderer, extractor)
-
-
-def _keep_doing(step: Callable[[], bool]) -> None:
-    """Call `step` for as long as the replica lives, pausing whenever it finds nothing to do."""
-
-    def loop() -> None:
-        while True:
-            try:
-                time.sleep(0 if step() else _IDLE_S)
-            except Exception:
-                log.exception("background work failed, and will be tried again")
-                time.sleep(_AFTER_ERROR_S)
-
-    threading.Thread(target=loop, daemon=True).start()

@@ -21,7 +21,6 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_whole(path: Path, data: bytes, *, mode: int = 0o666) -> None:
-    """The folder must exist already, so that a late write cannot bring a deleted one back."""
     with replacing(path) as partial, open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         file.write(data)
         sync_file(file)

@@ -36,7 +36,10 @@ def dump_features(features: VideoFeatures) -> bytes:
 
 
 def read_features(path: Path) -> VideoFeatures:
-    data = path.read_bytes()
+    return load_features(path.read_bytes(), path)
+
+
+def load_features(data: bytes, path: Path | str) -> VideoFeatures:
     try:
         batch = pa.ipc.open_file(data).get_batch(0)
         facts = json.loads(batch.schema.metadata[b"reelpick"])
@@ -54,12 +57,12 @@ def read_features(path: Path) -> VideoFeatures:
 
 
 def dump_state(state: State) -> bytes:
-    tensors = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
+    tensors = {name: tensor.cpu().clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
     return safetensors.torch.save(tensors, {"format": str(STATE_FORMAT)})
 
 
-def load_state(data: bytes) -> State:
-    return safetensors.torch.load(data)
+def load_state(data: bytes, device: str = "cpu") -> State:
+    return {name: tensor.to(device) for name, tensor in safetensors.torch.load(data).items()}
 
 
 def _column(values: NDArray[np.floating]) -> pa.Array:

@@ -5,20 +5,21 @@ import threading
 import faiss
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import select
+from sqlalchemy import select, tuple_
 
 from reelpick.storage.database import Database
-from reelpick.storage.tables import users
+from reelpick.storage.tables import encodings, users
 
 _CHANGES_AT_ONCE = 10_000
 
 
 class UserIndex:
-    def __init__(self, database: Database, width: int) -> None:
+    def __init__(self, database: Database, edition: int, width: int) -> None:
         self._database = database
+        self._edition = edition
         self._width = width
         self._lock = threading.Lock()
-        self._change = 0
+        self._seen = (0, 0)
         self._ids: dict[int, str] = {}
         # An inverted file with one list searches exactly, and unlike a flat index removes in constant time.
         lists = faiss.IndexFlatIP(width)
@@ -45,8 +46,11 @@ class UserIndex:
                 pass
 
     def _apply_changes(self) -> int:
-        changes = select(users.c.number, users.c.user_id, users.c.z_h, users.c.change)
-        changes = changes.where(users.c.change > self._change).order_by(users.c.change).limit(_CHANGES_AT_ONCE)
+        order = encodings.c.written_tick, encodings.c.user_number
+        changes = select(users.c.number, users.c.user_id, encodings.c.z_h, encodings.c.written_tick)
+        changes = changes.join_from(encodings, users, users.c.number == encodings.c.user_number)
+        changes = changes.where(encodings.c.edition == self._edition, tuple_(*order) > self._seen)
+        changes = changes.order_by(*order).limit(_CHANGES_AT_ONCE)
         with self._database.read() as connection:
             rows = connection.execute(changes).all()
         # Adding an id that is there already would duplicate it.
@@ -57,5 +61,5 @@ class UserIndex:
             vectors = np.frombuffer(b"".join(row.z_h for row in present), np.float32).reshape(-1, self._width)
             self._index.add_with_ids(vectors, np.array([row.number for row in present], np.int64))
             self._ids |= {row.number: row.user_id for row in present}
-        self._change = rows[-1].change if rows else self._change
+        self._seen = (rows[-1].written_tick, rows[-1].number) if rows else self._seen
         return len(rows)

@@ -1,20 +1,36 @@
 """The durable inbox: videos waiting to be processed, and the leases of the workers that hold them."""
 
 import time
+from dataclasses import dataclass
 
-from sqlalchemy import Update, select, update
+from sqlalchemy import ColumnElement, Connection, Update, func, insert, select, update
 
+from reelpick.schemas.events import HighlightsReady
 from reelpick.schemas.features import VideoFeatures
-from reelpick.storage.database import Database
-from reelpick.storage.library import Incoming, Library
-from reelpick.storage.tables import Record, videos
+from reelpick.storage.database import Database, next_number
+from reelpick.storage.incoming import Incoming
+from reelpick.storage.library import Library, let_go
+from reelpick.storage.registry import OWED, refuse_candidate
+from reelpick.storage.tables import Record, editions, outbox, service, videos
 from reelpick.storage.users import invalidate_cuts
 
 LEASE_S = 10.0
 MAX_ATTEMPTS = 3  # That end with the worker's death.
 _MAX_RETRIES = 12  # After faults that may pass. The pauses add up to over two hours.
+_FREE = {"attempts": 0, "leased_until_us": 0}
+_UNFINISHED = videos.c.status.in_(("queued", "processing"))
 
-Job = Record  # A video's row, as it was when claimed.
+
+@dataclass(frozen=True)
+class Job:
+    video: Record  # As it was when claimed.
+    live: int
+    candidate: int | None
+
+    @property
+    def is_upload(self) -> bool:
+        """Otherwise the video is in service, and only lacks the candidate's files."""
+        return bool(self.video.status != "ready")
 
 
 class JobQueue:
@@ -25,72 +41,124 @@ class JobQueue:
         self._library = library
 
     def claim(self) -> Job | None:
-        """The oldest video that no living worker holds."""
-        waiting = videos.c.status.in_(("queued", "processing")) & (videos.c.leased_until_us < _in_us(0))
-        oldest = select(videos.c.number).where(waiting).order_by(videos.c.at_us).limit(1)
+        """A video that no living worker holds: live uploads first, then what a promotion needs, then backfills."""
+        free = videos.c.leased_until_us < _in_us(0)
+        uploads = select(videos.c.number).where(free).order_by(videos.c.at_us)
+        choices = [
+            uploads.where(videos.c.status == "processing"),
+            uploads.where(videos.c.status == "queued", ~videos.c.backfill),
+            select(videos.c.number).where(free, OWED).order_by(videos.c.prepared_tick),
+            uploads.where(videos.c.status == "queued", videos.c.backfill),
+        ]
+        first = func.coalesce(*(choice.limit(1).scalar_subquery() for choice in choices))
         with self._database.read() as connection:
-            if connection.scalar(oldest) is None:
+            if connection.scalar(select(first)) is None:
                 return None
-        claim = update(videos).where(videos.c.number == oldest.scalar_subquery())
-        claim = claim.values(status="processing", leased_until_us=_in_us(LEASE_S))
-        claim = claim.values(revision=videos.c.revision + 1, attempts=videos.c.attempts + 1)
-        with self._database.write() as connection:
-            return connection.execute(claim.returning(videos)).first()
+        with self._database.write() as (connection, _):
+            this = videos.c.number == connection.scalar(select(first))
+            connection.execute(update(videos).where(this, videos.c.status == "queued").values(status="processing"))
+            claim = update(videos).where(this).values(leased_until_us=_in_us(LEASE_S))
+            claim = claim.values(revision=videos.c.revision + 1, attempts=videos.c.attempts + 1)
+            video = connection.execute(claim.returning(videos)).first()
+            return video and Job(video, *connection.execute(select(service.c.live, service.c.candidate)).one())
+
+    def backlog(self, *, live_only: bool = False, most: int = 100_000) -> int:
+        """Videos that wait or are being worked on."""
+        kinds = [_UNFINISHED & ~videos.c.backfill] if live_only else [_UNFINISHED, OWED]
+        with self._database.read() as connection:
+            return sum(_count(connection, kind, most) for kind in kinds)
+
+    def owed(self, most: int = 100_000) -> int:
+        """Videos that lack the candidate's files."""
+        with self._database.read() as connection:
+            return _count(connection, OWED, most)
 
     def renew(self, job: Job) -> bool:
         return self._apply(_held(job).values(leased_until_us=_in_us(LEASE_S)))
 
+    def release(self, job: Job) -> None:
+        """Hand it back through no fault of the video's."""
+        self._apply(_done(job).values(status="queued" if job.is_upload else "ready"))
+
     def attach(self, job: Job, incoming: Incoming) -> str | None:
         """Keep what was fetched from the job's `uri`. Gives its content hash, unless the job is outdated."""
-        content = incoming.finish()
-        with self._database.write() as connection:
-            if not connection.execute(_held(job).values(content=content, earlier=None)).rowcount:
-                return None
-            self._library.adopt(incoming, content)
-        return content
-
-    def finish(self, job: Job, features: VideoFeatures) -> None:
-        facts = {name: getattr(features, name) for name in ("extractor", "duration_s", "width", "height")}
-        with self._database.write() as connection:
-            if connection.execute(_held(job).values(status="ready", reason=None, **facts)).rowcount:
-                invalidate_cuts(connection, [job.video_id])
-
-    def fail(self, job: Job, reason: str) -> None:
-        self._apply(_held(job).values(status="failed", reason=reason))
-
-    def retry(self, job: Job, reason: str) -> None:
-        """Try again after a pause that doubles each time, if any retries are left."""
-        status, pause_s = "queued" if job.retries < _MAX_RETRIES else "failed", 2 ** (job.retries + 1)
-        again = _held(job).values(status=status, reason=reason, attempts=0, retries=job.retries + 1)
-        self._apply(again.values(leased_until_us=_in_us(pause_s)))
+        with self._library.adopting(incoming) as content, self._database.write() as (connection, _):
+            held = connection.execute(_held(job).values(content=content, earlier=None)).rowcount
+            let_go(connection, job.video.earlier)
+        self._library.collect(content, job.video.earlier)
+        return content if held else None
 
     def keep_earlier(self, job: Job) -> bool:
         """The job's uri is gone, so the copy that it gave before stands."""
-        return self._apply(_held(job).values(content=job.earlier, earlier=None))
+        return self._apply(_held(job).values(content=job.video.earlier, earlier=None))
 
-    def requeue(self, content: str) -> None:
-        """This content's features are lost, so make them again."""
+    def finish(self, job: Job, features: VideoFeatures, news: HighlightsReady | None = None) -> bool:
+        """If the editions have changed meanwhile, the video is handed back to get their files too."""
+        with self._database.write() as (connection, tick):
+            now = connection.execute(select(service.c.live, service.c.candidate)).one()
+            if tuple(now) == (job.live, job.candidate):
+                facts = {name: getattr(features, name) for name in ("duration_s", "width", "height") if job.is_upload}
+                ready = _done(job).values(status="ready", reason=None, retries=0, prepared_tick=tick, **facts)
+                if (held := bool(connection.execute(ready).rowcount)) and job.is_upload:
+                    invalidate_cuts(connection, tick, [job.video.video_id])
+                    _announce(connection, news)
+                return held
+        self.release(job)
+        return False
+
+    def fail(self, job: Job, reason: str, news: HighlightsReady | None = None) -> None:
+        """A video that is in service stays so, and it is the promotion that fails."""
+        with self._database.write() as (connection, _):
+            if job.is_upload:
+                if connection.execute(_done(job).values(status="failed", reason=reason)).rowcount:
+                    _announce(connection, news)
+            elif connection.execute(_done(job).values(retries=0)).rowcount:
+                refuse_candidate(connection, job.candidate, f"video {job.video.video_id!r} failed under it: {reason}")
+
+    def retry(self, job: Job, reason: str) -> bool:
+        """Try again after a pause that doubles each time. False if no retries are left."""
+        retries = job.video.retries
+        if retries < _MAX_RETRIES:
+            again = _done(job).values(retries=retries + 1, leased_until_us=_in_us(2 ** (retries + 1)))
+            self._apply(again.values(status="queued", reason=reason) if job.is_upload else again)
+        return bool(retries < _MAX_RETRIES)
+
+    def requeue(self, content: str, edition: int) -> None:
+        """This content's features for an edition are lost, so make them again, if that edition still needs them."""
         lost = (videos.c.status == "ready") & (videos.c.content == content)
-        with self._database.write() as connection:
-            invalidate_cuts(connection, select(videos.c.video_id).where(lost))
-            connection.execute(update(videos).where(lost).values(status="queued", attempts=0, leased_until_us=0))
-
-    def recover(self, extractor: str) -> None:
-        """With no worker running: queue again what was in flight, and what another extractor processed."""
-        outdated = (videos.c.status == "ready") & (videos.c.extractor != extractor)
-        again = update(videos).where((videos.c.status == "processing") | outdated)
-        with self._database.write() as connection:
-            invalidate_cuts(connection, select(videos.c.video_id).where(outdated))
-            connection.execute(again.values(status="queued", attempts=0, leased_until_us=0))
+        with self._database.write() as (connection, tick):
+            now = connection.execute(select(service)).one()
+            if edition == now.live:
+                invalidate_cuts(connection, tick, select(videos.c.video_id).where(lost))
+                queued = {"status": "queued", "prepared_tick": None, "revision": videos.c.revision + 1}
+                connection.execute(update(videos).where(lost).values(_FREE | queued))
+            elif edition == now.candidate:
+                wanted = connection.scalar(select(editions.c.wanted_tick).where(editions.c.number == edition))
+                connection.execute(update(videos).where(lost).values(prepared_tick=wanted))
 
     def _apply(self, change: Update) -> bool:
-        with self._database.write() as connection:
+        with self._database.write() as (connection, _):
             return bool(connection.execute(change).rowcount)
 
 
 def _held(job: Job) -> Update:
-    same = (videos.c.number == job.number) & (videos.c.revision == job.revision)
-    return update(videos).where(same, videos.c.status == "processing")
+    return update(videos).where(videos.c.number == job.video.number, videos.c.revision == job.video.revision)
+
+
+def _done(job: Job) -> Update:
+    """A renewal that comes late then finds another revision."""
+    return _held(job).values(revision=job.video.revision + 1, **_FREE)
+
+
+def _announce(connection: Connection, news: HighlightsReady | None) -> None:
+    if news:
+        row = {"number": next_number(connection, outbox), "video_id": news.video_id, "event": news.model_dump_json()}
+        connection.execute(insert(outbox), row)
+
+
+def _count(connection: Connection, kind: ColumnElement[bool], most: int) -> int:
+    some = select(videos.c.number).where(kind).limit(most).subquery()
+    return connection.execute(select(func.count()).select_from(some)).scalar_one()
 
 
 def _in_us(seconds: float) -> int:

@@ -1,26 +1,63 @@
-"""Everything in a service's data folder."""
+"""Everything that a service keeps: a database and files, in a data folder or on servers."""
 
 from pathlib import Path
 
+from reelpick.schemas.errors import InputError, ReelpickError
+from reelpick.schemas.settings import Settings
+from reelpick.storage.bucket import open_bucket
 from reelpick.storage.database import Database
+from reelpick.storage.encodings import EncodingStore
 from reelpick.storage.jobs import JobQueue
 from reelpick.storage.library import Library
+from reelpick.storage.notes import Notes
+from reelpick.storage.registry import Registry
 from reelpick.storage.users import UserStore
 from reelpick.storage.videos import VideoStore
 
+SQLITE = "reelpick.sqlite"
+
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        self.database = Database(folder / "reelpick.sqlite")
-        self.library = Library(folder)
+    def __init__(self, settings: Settings) -> None:
+        if settings.database and not settings.files:
+            raise ReelpickError("--database needs --files, a place for files that every replica can reach")
+        self.database = Database(settings.database or str(Path(settings.data, SQLITE)))
+        self.bucket = open_bucket(settings.files or settings.data)
+        self.library = Library(self.database, self.bucket)
         self.videos = VideoStore(self.database, self.library)
         self.jobs = JobQueue(self.database, self.library)
         self.users = UserStore(self.database)
+        self.encodings = EncodingStore(self.database)
+        self.registry = Registry(self.database, self.bucket)
+        self.notes = Notes(self.database)
 
-    def prepare(self, extractor: str, model: str) -> None:
-        """Before any replica starts: migrate, and pick up from however the last run ended."""
-        self.database.migrate()
-        self.library.clear_incoming()
-        self.videos.collect_all()
-        self.jobs.recover(extractor)
-        self.users.adopt_model(model)
+    @classmethod
+    def create(cls, settings: Settings) -> "Store":
+        """Open it, making or migrating what is needed."""
+        data = Path(settings.data)
+        try:
+            if not settings.database:
+                data.mkdir(0o700, parents=True, exist_ok=True)
+                (data / SQLITE).touch(0o600)
+        except OSError as error:
+            raise InputError(data, str(error.strerror).lower()) from error
+        store = cls(settings)
+        store.database.migrate()
+        try:
+            store.bucket.write("reelpick", b"1\n")  # The layout's version, and proof that we may write.
+        except OSError as error:
+            raise ReelpickError(
+                f"files cannot be written to --{'files' if settings.files else 'data'}: {error}"
+            ) from error
+        return store
+
+    @classmethod
+    def existing(cls, settings: Settings) -> "Store":
+        """That of a service which has been started before, and may be running."""
+        if not settings.database and not Path(settings.data, SQLITE).is_file():
+            raise InputError(settings.data, "not a service's data folder")
+        store = cls(settings)
+        store.database.migrate()
+        if store.registry.pointers().live is None:
+            raise InputError(store.database.name, "no service has been started on this database")
+        return store

@@ -1,8 +1,12 @@
-"""The database's tables. A change here needs a migration in `migrations/versions`."""
+"""The database's tables. A change here needs a migration in `migrations/versions`.
+
+Times that end in `_tick`, and users' revisions, are readings of the clock that every write advances.
+"""
 
 from typing import Any
 
 from sqlalchemy import (
+    JSON,
     BigInteger,
     Boolean,
     Column,
@@ -14,7 +18,6 @@ from sqlalchemy import (
     Row,
     String,
     Table,
-    text,
 )
 
 from reelpick.schemas.events import Event
@@ -22,11 +25,37 @@ from reelpick.schemas.events import Event
 metadata = MetaData()
 Record = Row[*tuple[Any, ...]]
 
+# One row. The last three columns are numbers of editions.
+service = Table(
+    "service",
+    metadata,
+    Column("tick", BigInteger, nullable=False),
+    Column("live", BigInteger),
+    Column("candidate", BigInteger),
+    Column("previous", BigInteger),
+)
+
+# A model with its extractor and category models, as the service runs it.
+editions = Table(
+    "editions",
+    metadata,
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("description", JSON, nullable=False),
+    Column("checked", Boolean, nullable=False),  # It may go live without being compared on held-out users.
+    Column("note", String),
+    # Videos prepared between these two lack its files.
+    Column("retired_tick", BigInteger, nullable=False),
+    Column("wanted_tick", BigInteger, nullable=False),
+    # Every user up to this (revision, number) has been encoded for it.
+    Column("users_tick", BigInteger, nullable=False),
+    Column("users_number", BigInteger, nullable=False),
+)
+
 # `at_us`, `deleted` and `event_id` are those of the event that a row holds. Deleted rows are tombstones.
 videos = Table(
     "videos",
     metadata,
-    Column("number", Integer, primary_key=True),
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
     Column("video_id", String, nullable=False, unique=True),
     Column("at_us", BigInteger, nullable=False),
     Column("deleted", Boolean, nullable=False),
@@ -37,17 +66,19 @@ videos = Table(
     Column("uri", String),
     Column("earlier", String, index=True),  # The content that this uri gave before, until it is read again.
     Column("content", String, index=True),  # SHA-256 of the bytes, once they are in the library.
-    Column("status", String, nullable=False, index=True),
+    Column("status", String, nullable=False),
     Column("reason", String),
+    Column("backfill", Boolean, nullable=False),  # It waits behind live uploads.
     # Rises whenever work in flight must no longer commit: a new upload, a deletion, a new claim.
     Column("revision", Integer, nullable=False),
     Column("attempts", Integer, nullable=False),
     Column("retries", Integer, nullable=False),
     Column("leased_until_us", BigInteger, nullable=False),
-    Column("extractor", String),
+    Column("prepared_tick", BigInteger, index=True),  # Null unless it is ready.
     Column("duration_s", Double),
     Column("width", Integer),
     Column("height", Integer),
+    Index("ix_videos_inbox", "status", "backfill", "at_us"),
 )
 
 gifs = Table(
@@ -62,22 +93,64 @@ gifs = Table(
     Column("start_s", Double),
     Column("end_s", Double),
     Column("created_us", BigInteger),
-    Column("vector", LargeBinary),  # Pooled features, float32. Null until the video is ready.
+    Column("written_tick", BigInteger, nullable=False),
+    Index("ix_gifs_written", "user_id", "written_tick"),
+)
+
+# Each GIF's pooled features, as float32. A missing one is pooled again.
+vectors = Table(
+    "vectors",
+    metadata,
+    Column("user_id", String, primary_key=True),
+    Column("gif_id", String, primary_key=True),
+    Column("extractor", String, primary_key=True),
+    Column("vector", LargeBinary, nullable=False),
 )
 
 users = Table(
     "users",
     metadata,
-    Column("number", Integer, primary_key=True),  # The id in the FAISS index.
+    Column("number", BigInteger, primary_key=True, autoincrement=False),  # The id in the FAISS index.
     Column("user_id", String, nullable=False, unique=True),
     Column("erased_us", BigInteger),
-    Column("revision", Integer, nullable=False),  # Rises with every change to the history.
-    Column("stale", Boolean, nullable=False),  # The columns below are behind that revision.
-    Column("change", BigInteger, nullable=False, index=True),  # Rises across all users, for indexes to follow.
-    Column("model", String),
+    Column("revision", BigInteger, nullable=False),  # The last change to the history.
+    Column("rewritten_tick", BigInteger, nullable=False),  # The last that was more than a new GIF.
+    Index("ix_users_revision", "revision", "number"),
+)
+
+encodings = Table(
+    "encodings",
+    metadata,
+    Column("user_number", BigInteger, primary_key=True),
+    Column("edition", BigInteger, primary_key=True),
+    Column("revision", BigInteger, nullable=False),  # Of the history that was encoded.
+    Column("written_tick", BigInteger, nullable=False),
     Column("z_h", LargeBinary),  # float32. Null for a user with no usable GIF.
-    Column("state", LargeBinary),
-    Index("ix_users_stale", "stale", sqlite_where=text("stale = 1"), postgresql_where=text("stale")),
+    Column("length", Double),  # Of the sum of the GIFs, where z_h is that sum's direction.
+    Column("state", LargeBinary),  # Where it is not.
+    Index("ix_encodings_written", "edition", "written_tick", "user_number"),
+)
+
+# Contents that may have no video any more, until their files have been seen to.
+garbage = Table("garbage", metadata, Column("content", String, primary_key=True))
+
+# Results that Kafka has not yet acknowledged.
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("video_id", String, nullable=False, index=True),
+    Column("event", String, nullable=False),
+)
+
+# Small things that replicas share: the signing key, their metrics, and how far backfills have come.
+notes = Table(
+    "notes",
+    metadata,
+    Column("kind", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("value", String, nullable=False),
+    Column("at_us", BigInteger, nullable=False),
 )
 
 
@@ -85,7 +158,6 @@ def stamp(event: Event, *, deleted: bool) -> dict[str, Any]:
     return {"at_us": event.at_us, "deleted": deleted, "event_id": event.event_id}
 
 
-def supersedes(values: dict[str, Any], row: Record | None) -> bool:
-    """The latest event wins, a deletion wins a tie, and the event id settles the rest."""
-    new = (values["at_us"], values["deleted"], values["event_id"])
-    return row is None or new > (row.at_us, row.deleted, row.event_id)
+def precedence(row: Any) -> tuple[int, bool, str]:
+    """Of a row as a mapping. The latest event wins, a deletion wins a tie, and the event id settles the rest."""
+    return row["at_us"], row["deleted"], row["event_id"]

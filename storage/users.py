@@ -1,125 +1,123 @@
-"""Each user's GIFs, and the encoding of them."""
+"""Each user's GIFs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, delete, func, insert, select, true, update
+from sqlalchemy import Connection, Select, bindparam, delete, func, select, tuple_, update
 
 from reelpick.schemas.events import GifCreated, GifDeleted, UserDeleted, to_microseconds
-from reelpick.storage.database import Database
-from reelpick.storage.tables import Record, gifs, stamp, supersedes, users, videos
+from reelpick.storage.database import Database, next_number, rows_of, upsert
+from reelpick.storage.tables import Record, encodings, gifs, precedence, stamp, users, vectors, videos
+
+UserEvent = GifCreated | GifDeleted | UserDeleted
 
 _NO_SPAN = dict.fromkeys(("video_id", "start_s", "end_s", "created_us"))
-_CHANGED = {"revision": users.c.revision + 1, "stale": True}
-_NEXT_CHANGE = select(func.max(users.alias().c.change) + 1).scalar_subquery()
-_HEAD = select(users.c.number, users.c.revision, users.c.stale, users.c.erased_us).where(
-    users.c.user_id == bindparam("user")
+_GIF = tuple_(gifs.c.user_id, gifs.c.gif_id)
+_WITH_VIDEOS = (
+    select(*gifs.c["user_id", "gif_id", "video_id", "start_s", "end_s", "created_us"])
+    .add_columns(*videos.c["status", "content", "duration_s"])
+    .outerjoin_from(gifs, videos, videos.c.video_id == gifs.c.video_id)
+    .where(~gifs.c.deleted)
 )
-_HISTORY = (
-    select(gifs, videos.c.status, videos.c.content, videos.c.duration_s)
-    .outerjoin(videos, videos.c.video_id == gifs.c.video_id)
-    .where(gifs.c.user_id == bindparam("user"), ~gifs.c.deleted)
-    .order_by(gifs.c.created_us, gifs.c.gif_id)
-)
-
-
-@dataclass(frozen=True)
-class Encoding:
-    model: str
-    z_h: bytes | None
-    state: bytes | None
+COUNTED = _WITH_VIDEOS.where(videos.c.status == "ready", gifs.c.start_s < videos.c.duration_s)
 
 
 class UserStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add_gif(self, event: GifCreated) -> None:
-        created_us = to_microseconds(event.created_at or event.occurred_at)
-        span = {"video_id": event.video_id, "start_s": event.start_s, "end_s": event.end_s, "created_us": created_us}
-        self._write_gif(event.user_id, event.gif_id, stamp(event, deleted=False) | span)
-
-    def delete_gif(self, event: GifDeleted) -> None:
-        self._write_gif(event.user_id, event.gif_id, stamp(event, deleted=True) | _NO_SPAN)
-
-    def erase(self, event: UserDeleted) -> None:
-        """Forget all that happened up to this event. Only the id and the time stay, to stop a replay."""
-        with self._database.write() as connection:
-            user = _ensure_user(connection, event.user_id)
-            erased_us = event.at_us if user.erased_us is None else max(event.at_us, user.erased_us)
-            connection.execute(delete(gifs).where(gifs.c.user_id == event.user_id, gifs.c.at_us <= erased_us))
-            gone = {"erased_us": erased_us, "z_h": None, "state": None, "change": _NEXT_CHANGE}
-            connection.execute(update(users).where(users.c.number == user.number).values(_CHANGED | gone))
-
-    def head(self, user_id: str) -> Record | None:
-        """A user's number, revision and staleness."""
-        with self._database.read() as connection:
-            return connection.execute(_HEAD, {"user": user_id}).first()
-
-    def history(self, user_id: str) -> Sequence[Record]:
-        """GIFs by (`created_at`, id), each with its video's status, content and duration."""
-        with self._database.read() as connection:
-            return connection.execute(_HISTORY, {"user": user_id}).all()
-
-    def usable_gifs(self) -> Sequence[Record]:
-        """Everyone's GIFs on ready videos, by user and then as `history` orders them."""
-        query = select(*gifs.c["user_id", "video_id", "start_s", "end_s", "created_us"])
-        query = query.add_columns(videos.c.content, videos.c.extractor, videos.c.duration_s)
-        query = query.join(videos, videos.c.video_id == gifs.c.video_id)
-        query = query.where(videos.c.status == "ready", gifs.c.start_s < videos.c.duration_s)
-        with self._database.read() as connection:
-            return connection.execute(query.order_by(gifs.c.user_id, gifs.c.created_us, gifs.c.gif_id)).all()
-
-    def state(self, number: int) -> bytes | None:
-        with self._database.read() as connection:
-            return connection.scalar(select(users.c.state).where(users.c.number == number))
-
-    def commit(self, user_id: str, revision: int, encoding: Encoding, vectors: dict[str, bytes]) -> bool:
-        """Store an encoding, and newly pooled GIFs, unless the history has changed since `revision`."""
-        current = update(users).where(users.c.user_id == user_id, users.c.revision == revision)
-        with self._database.write() as connection:
-            if not connection.execute(current.values(stale=False, change=_NEXT_CHANGE, **vars(encoding))).rowcount:
-                return False
-            if vectors:
-                each = update(gifs).where(gifs.c.user_id == user_id, gifs.c.gif_id == bindparam("gif"))
-                connection.execute(each, [{"gif": gif_id, "vector": vector} for gif_id, vector in vectors.items()])
-        return True
-
-    def stale(self, limit: int) -> list[str]:
-        with self._database.read() as connection:
-            return list(connection.scalars(select(users.c.user_id).where(users.c.stale == true()).limit(limit)))
-
-    def adopt_model(self, model: str) -> None:
-        """Mark every encoding that another model made as stale."""
-        outdated = update(users).where(users.c.model != model)
-        with self._database.write() as connection:
-            connection.execute(outdated.values(model=None, z_h=None, state=None, **_CHANGED))
-
-    def _write_gif(self, user_id: str, gif_id: str, values: dict[str, Any]) -> None:
-        this = (gifs.c.user_id == user_id) & (gifs.c.gif_id == gif_id)
-        with self._database.write() as connection:
-            user = _ensure_user(connection, user_id)
-            before = connection.execute(select(gifs).where(this)).first()
-            if (user.erased_us is not None and values["at_us"] <= user.erased_us) or not supersedes(values, before):
-                return
-            if before is None:
-                connection.execute(insert(gifs), {"user_id": user_id, "gif_id": gif_id, **values})
+    def apply(self, events: Sequence[UserEvent]) -> None:
+        """In one transaction, with the same few statements however many events there are."""
+        latest: dict[tuple[str, str], dict[str, Any]] = {}
+        erasures: dict[str, list[int]] = defaultdict(list)
+        for event in events:
+            if isinstance(event, UserDeleted):
+                erasures[event.user_id].append(event.at_us)
             else:
-                connection.execute(update(gifs).where(this).values(vector=None, **values))
-            connection.execute(update(users).where(users.c.number == user.number).values(_CHANGED))
+                key, row = (event.user_id, event.gif_id), _row(event)
+                latest[key] = max(row, latest.get(key, row), key=precedence)
+
+        with self._database.write() as (connection, tick):
+            people = _find_or_make(connection, {event.user_id for event in events})
+            for user_id, times in erasures.items():
+                _erase(connection, tick, people[user_id], max(times))
+            wanted = rows_of(connection, "wanted", gifs.c["user_id", "gif_id"], list(latest))
+            stored = select(gifs).join(wanted, tuple_(*wanted.c) == _GIF)
+            before = {(row.user_id, row.gif_id): row._mapping for row in connection.execute(stored)}
+            written = []
+            for key, row in latest.items():
+                user, old = people[key[0]], before.get(key)
+                erased = user["erased_us"] is not None and row["at_us"] <= user["erased_us"]
+                if erased or (old and precedence(row) <= precedence(old)):
+                    continue
+                written.append(row | {"written_tick": tick})
+                user["revision"] = tick
+                if old and not old["deleted"]:
+                    user["rewritten_tick"] = tick
+                    connection.execute(delete(vectors).where(vectors.c.user_id == key[0], vectors.c.gif_id == key[1]))
+            upsert(connection, gifs, written)
+            upsert(connection, users, [user for user in people.values() if user["revision"] == tick])
+
+    def history(self, user_id: str) -> list[Record]:
+        """Each GIF with its video's status, content and duration."""
+        with self._database.read() as connection:
+            return in_order(connection.execute(_WITH_VIDEOS.where(gifs.c.user_id == user_id)).all())
+
+    def usable_gifs(self) -> list[Record]:
+        """Everyone's GIFs on ready videos."""
+        with self._database.read() as connection:
+            return in_order(connection.execute(COUNTED).all())
+
+    def count_waiting(self) -> int:
+        """GIFs whose video has not come, or has not been processed yet."""
+        unready = videos.c.status.is_(None) | videos.c.status.in_(("queued", "processing"))
+        with self._database.read() as connection:
+            return connection.execute(_WITH_VIDEOS.where(unready).with_only_columns(func.count())).scalar_one()
 
 
-def invalidate_cuts(connection: Connection, video_ids: list[str] | Select[Any]) -> None:
+def in_order(rows: Sequence[Record]) -> list[Record]:
+    """By user, `created_at` and id. Sorted here, since databases do not agree on the order of text."""
+    return sorted(rows, key=lambda gif: (gif.user_id, gif.created_us, gif.gif_id))
+
+
+def invalidate_cuts(connection: Connection, tick: int, video_ids: list[str] | Select[Any]) -> None:
     """These videos changed, so those who cut from them must be encoded again."""
-    cut = gifs.c.video_id.in_(video_ids)
-    connection.execute(update(gifs).where(cut).values(vector=None))
-    connection.execute(update(users).where(users.c.user_id.in_(select(gifs.c.user_id).where(cut))).values(_CHANGED))
+    cuts = select(gifs.c.user_id, gifs.c.gif_id).where(gifs.c.video_id.in_(video_ids))
+    cutters = users.c.user_id.in_(cuts.with_only_columns(gifs.c.user_id))
+    if connection.execute(update(users).where(cutters).values(revision=tick, rewritten_tick=tick)).rowcount:
+        connection.execute(delete(vectors).where(tuple_(vectors.c.user_id, vectors.c.gif_id).in_(cuts)))
 
 
-def _ensure_user(connection: Connection, user_id: str) -> Record:
-    user = connection.execute(_HEAD, {"user": user_id}).first()
-    if user is None:
-        connection.execute(insert(users), {"user_id": user_id, "revision": 0, "stale": False, "change": 0})
-        return connection.execute(_HEAD, {"user": user_id}).one()
-    return user
+def _row(event: GifCreated | GifDeleted) -> dict[str, Any]:
+    row = {"user_id": event.user_id, "gif_id": event.gif_id} | stamp(event, deleted=isinstance(event, GifDeleted))
+    if isinstance(event, GifDeleted):
+        return row | _NO_SPAN
+    created_us = to_microseconds(event.created_at or event.occurred_at)
+    return row | {"video_id": event.video_id, "start_s": event.start_s, "end_s": event.end_s, "created_us": created_us}
+
+
+def _find_or_make(connection: Connection, user_ids: Collection[str]) -> dict[str, dict[str, Any]]:
+    found = select(users).where(users.c.user_id.in_(bindparam("ids", expanding=True)))
+    people = {row.user_id: row._asdict() for row in connection.execute(found, {"ids": list(user_ids)})}
+    if new := sorted(set(user_ids) - set(people)):
+        for number, user_id in enumerate(new, next_number(connection, users)):
+            people[user_id] = {
+                "number": number,
+                "user_id": user_id,
+                "erased_us": None,
+                "revision": 0,
+                "rewritten_tick": 0,
+            }
+    return people
+
+
+def _erase(connection: Connection, tick: int, user: dict[str, Any], at_us: int) -> None:
+    """Forget all that happened up to then. Only the id and the time stay, to stop a replay."""
+    if user["erased_us"] is None or at_us > user["erased_us"]:
+        user |= {"erased_us": at_us, "revision": tick, "rewritten_tick": tick}
+        connection.execute(delete(gifs).where(gifs.c.user_id == user["user_id"], gifs.c.at_us <= at_us))
+        connection.execute(delete(vectors).where(vectors.c.user_id == user["user_id"]))
+        # In every edition. The rows stay, empty and outdated, for the indexes to follow.
+        emptied = {"z_h": None, "length": None, "state": None, "written_tick": tick}
+        connection.execute(update(encodings).where(encodings.c.user_number == user["number"]).values(emptied))

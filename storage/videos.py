@@ -1,18 +1,19 @@
-"""Each video's latest upload or deletion, and its files."""
+"""Each video's latest upload or deletion."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from reelpick.schemas.errors import NotFoundError
 from reelpick.schemas.events import VideoDeleted, VideoRelabelled, VideoUploaded
-from reelpick.storage.database import Database
-from reelpick.storage.library import Incoming, Library
-from reelpick.storage.tables import Record, stamp, supersedes, videos
+from reelpick.storage.database import Database, next_number
+from reelpick.storage.incoming import Incoming
+from reelpick.storage.library import Library, let_go
+from reelpick.storage.tables import Record, outbox, precedence, stamp, videos
 from reelpick.storage.users import invalidate_cuts
 
-_UNPROCESSED = dict.fromkeys(("reason", "extractor", "duration_s", "width", "height")) | {
+_UNPROCESSED = dict.fromkeys(("reason", "prepared_tick", "duration_s", "width", "height")) | {
     "attempts": 0,
     "retries": 0,
     "leased_until_us": 0,
@@ -21,11 +22,10 @@ _LIVE = select(videos).where(~videos.c.deleted)
 _BY_IDS = _LIVE.where(videos.c.video_id.in_(bindparam("ids", expanding=True)))
 _BY_ID = _LIVE.where(videos.c.video_id == bindparam("id"))
 _BY_NUMBER = _LIVE.where(videos.c.number == bindparam("number"))
+_EVEN_DELETED = select(videos).where(videos.c.video_id == bindparam("id"))
 
 
 class VideoStore:
-    """Files enter and leave the library under the write lock, so that sharing content is never a race."""
-
     def __init__(self, database: Database, library: Library) -> None:
         self._database = database
         self._library = library
@@ -46,69 +46,62 @@ class VideoStore:
             row = connection.execute(_BY_NUMBER, {"number": number}).first()
         return row is not None and row.content == content and (row.status == "ready" or not ready)
 
-    def upload(self, event: VideoUploaded, incoming: Incoming | None = None) -> None:
-        content = incoming.finish() if incoming else None
-        values = stamp(event, deleted=False) | {"uri": event.uri, "content": content}
-        with self._database.write() as connection:
-            before = _current(connection, event.video_id)
-            if not supersedes(values, before):
-                return
-            if before is None or before.deleted or before.labelled_us <= event.at_us:
-                values |= {"category": event.category, "recommendable": event.recommendable, "labelled_us": event.at_us}
-            # The same uri may hold new bytes, or may have expired, so the copy is kept until that is known.
-            again = before is not None and event.uri is not None and before.uri == event.uri
-            values["earlier"] = (before.content or before.earlier) if before and again else None
-            if incoming and content:
-                self._library.adopt(incoming, content)
-            if before and content and before.content == content and before.status != "failed":
-                connection.execute(update(videos).where(videos.c.number == before.number).values(values))
-                return
-            _replace(connection, event.video_id, before, values | {"status": "queued"})
-        self.collect(*((before.content, before.earlier) if before else ()))
+    def apply(self, events: Iterable[VideoUploaded | VideoDeleted], *, backfill: bool = False) -> list[str]:
+        """Gives the contents that were let go, for a caller who cannot leave them to be collected later."""
+        dropped = []
+        with self._database.write() as (connection, tick):
+            for event in events:
+                dropped += _apply(connection, tick, event, None, backfill)
+        return dropped
 
-    def delete(self, event: VideoDeleted) -> None:
-        values = stamp(event, deleted=True) | dict.fromkeys(("uri", "content", "earlier", "category"))
-        values |= {"status": "deleted", "recommendable": False, "labelled_us": event.at_us}
-        with self._database.write() as connection:
-            before = _current(connection, event.video_id)
-            if not supersedes(values, before):
-                return
-            _replace(connection, event.video_id, before, values)
-        self.collect(*((before.content, before.earlier) if before else ()))
+    def upload(self, event: VideoUploaded, incoming: Incoming) -> None:
+        with self._library.adopting(incoming) as content, self._database.write() as (connection, tick):
+            dropped = _apply(connection, tick, event, content, False)
+        self._library.collect(content, *dropped)
 
     def relabel(self, event: VideoRelabelled) -> None:
         """Change only the labels that were given."""
         changes = event.model_dump(include={"category", "recommendable"}, exclude_unset=True)
         older = (videos.c.video_id == event.video_id) & ~videos.c.deleted & (videos.c.labelled_us <= event.at_us)
-        with self._database.write() as connection:
+        with self._database.write() as (connection, _):
             connection.execute(update(videos).where(older).values(labelled_us=event.at_us, **changes))
 
-    def collect(self, *contents: str | None) -> None:
-        """Remove the files of contents that no video has any more. This follows the commit that let them go."""
-        for content in filter(None, contents):
-            users = select(videos.c.number).where((videos.c.content == content) | (videos.c.earlier == content))
-            with self._database.write() as connection:
-                if connection.scalar(users.limit(1)) is None:
-                    self._library.remove(content)
 
-    def collect_all(self) -> None:
-        """Finish the removals that a crash interrupted."""
-        with self._database.read() as connection:
-            known = set(connection.scalars(select(videos.c.content)))
-        # An empty database beside a full library is a lost database, and its videos are not ours to delete.
-        for content in self._library.contents() - known if known else ():
-            self.collect(content)
-
-
-def _current(connection: Connection, video_id: str) -> Record | None:
-    return connection.execute(select(videos).where(videos.c.video_id == video_id)).first()
-
-
-def _replace(connection: Connection, video_id: str, before: Record | None, values: dict[str, Any]) -> None:
-    values = values | _UNPROCESSED
-    if before is None:
-        connection.execute(insert(videos).values(video_id=video_id, revision=1, **values))
+def _apply(
+    connection: Connection, tick: int, event: VideoUploaded | VideoDeleted, content: str | None, backfill: bool
+) -> list[str]:
+    before = connection.execute(_EVEN_DELETED, {"id": event.video_id}).first()
+    values = stamp(event, deleted=isinstance(event, VideoDeleted)) | {"content": content, "backfill": backfill}
+    if before is not None and precedence(values) <= precedence(before._mapping):
+        return []
+    if isinstance(event, VideoDeleted):
+        values |= dict.fromkeys(("uri", "earlier", "category")) | {"recommendable": False, "labelled_us": event.at_us}
+        values |= _UNPROCESSED | {"status": "deleted"}
+        connection.execute(delete(outbox).where(outbox.c.video_id == event.video_id))
     else:
-        changed = update(videos).where(videos.c.number == before.number)
-        connection.execute(changed.values(revision=before.revision + 1, **values))
-        invalidate_cuts(connection, [video_id])
+        values |= _uploaded(event, before)
+        if not (before and content and before.content == content and before.status != "failed"):
+            values |= _UNPROCESSED | {"status": "queued"}
+    if before is None:
+        number = next_number(connection, videos)
+        connection.execute(insert(videos), {"number": number, "video_id": event.video_id, "revision": 1, **values})
+        return []
+    replaced = "status" in values
+    this = update(videos).where(videos.c.number == before.number)
+    connection.execute(this.values(revision=before.revision + replaced, **values))
+    if replaced and before.status == "ready":
+        invalidate_cuts(connection, tick, [event.video_id])
+    let_go(connection, before.content, before.earlier)
+    return [each for each in (before.content, before.earlier) if each]
+
+
+def _uploaded(event: VideoUploaded, before: Record | None) -> dict[str, Any]:
+    # The same uri may hold new bytes, or may have expired, so the copy is kept until that is known.
+    again = before is not None and event.uri is not None and before.uri == event.uri
+    values: dict[str, Any] = {
+        "uri": event.uri,
+        "earlier": (before.content or before.earlier) if before and again else None,
+    }
+    if before is None or before.deleted or before.labelled_us <= event.at_us:
+        values |= {"category": event.category, "recommendable": event.recommendable, "labelled_us": event.at_us}
+    return values

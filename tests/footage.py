@@ -21,10 +21,12 @@ FPS = 25
 BITS = 10
 
 
+def missing(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
 def require(program):
-    if path := shutil.which(program):
-        return path
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    return shutil.which(program) or missing(program)
 
 
 def ffmpeg(*arguments):

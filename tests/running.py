@@ -16,11 +16,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def eventually(probe, timeout_s=120):
+def eventually(probe, timeout_s=120, pause_s=0.05):
     deadline = time.monotonic() + timeout_s
     while not (value := probe()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        time.sleep(pause_s)
     return value
 
 
@@ -30,12 +30,29 @@ def command_of(process):
     return []
 
 
+def kill_family(process):
+    """A process that we started, and all that it started."""
+    if process.poll() is None:
+        family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        process.wait()
+        eventually(lambda: not any(map(is_alive, family)))
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 class Running:
     def __init__(self, data, *options, port=None, environment=None, wrapper=()):
         self.data, self.port = data, port or free_port()
         command = [*wrapper, sys.executable, "-m", "reelpick.cli", "serve", f"--data={data}", f"--port={self.port}"]
         self.process = subprocess.Popen(
-            [*command, "--dashboard-port=0", *options],
+            [*command, "--dashboard-port=0", "--log-level=warning", *options],
             stdout=subprocess.PIPE,
             text=True,
             env=os.environ | (environment or {}),

@@ -2,13 +2,11 @@ import ipaddress
 import re
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import httpx
-import psutil
 from footage import CLIPS, difference, montage, play, require
-from running import Running, eventually, free_port
+from running import Running, eventually, free_port, is_alive
 
 
 def test_everything_acknowledged_survives_a_kill(tmp_path, mixed):
@@ -34,13 +32,8 @@ def test_everything_acknowledged_survives_a_kill(tmp_path, mixed):
         assert [second.settled(video)["status"] for video in ("long", "car")] == ["ready", "ready"]
         assert second.highlights("waiting", "mixed")["highlights"][0]["start_s"] >= 6.4
     assert second.process.returncode == 0
-    eventually(lambda: not any(map(is_alive, family)))  # Ray's agents take about a minute to notice.
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
+    for process in filter(is_alive, family):  # Ray's agents would take about a minute to notice.
+        process.kill()
 
 
 def test_the_service_talks_only_to_loopback(tmp_path):

@@ -102,14 +102,26 @@ def test_previews_of_many_videos_keep_their_order(service):
 @pytest.mark.parametrize(("format", "kind"), [("gif", "image/gif"), ("webp", "image/webp"), ("mp4", "video/mp4")])
 def test_a_preview_is_rendered_once_and_needs_no_token(service, format, kind):
     best = service.highlights("anyone", "cartoon", format=format, length=2)["highlights"][0]
+
+    def fetch(_):
+        answer = get(best["preview"])
+        (file,) = service.data.glob(f"videos/*/preview-*-{httpx.URL(best['preview']).path.rpartition('/')[2]}")
+        return answer, file.stat().st_mtime_ns  # A second render would change it.
+
     with ThreadPoolExecutor(6) as pool:
-        answers = list(pool.map(get, [best["preview"]] * 6))
-    answers.append(get(best["preview"]))
-    # The tag follows the file's time of writing, so a second render would change it.
-    assert len({(answer.status_code, answer.headers["etag"], answer.content) for answer in answers}) == 1
+        answers, times = zip(*pool.map(fetch, range(7)), strict=True)
+    assert len({(answer.status_code, answer.content) for answer in answers}) == len(set(times)) == 1
     assert answers[0].headers["content-type"] == kind
     assert play(answers[0].content)[1] == pytest.approx(best["end_s"] - best["start_s"], abs=0.05)
-    assert get(best["preview"], headers={"Range": "bytes=0-9"}).content == answers[0].content[:10]
+    whole = answers[0].content
+    for wanted, status, part in (
+        ("0-9", 206, whole[:10]),
+        ("-4", 206, whole[-4:]),
+        ("5-", 206, whole[5:]),
+        (f"{len(whole)}-", 416, b""),
+    ):
+        answer = get(best["preview"], headers={"Range": f"bytes={wanted}"})
+        assert (answer.status_code, answer.content) == (status, part)
 
 
 def test_a_preview_url_cannot_be_altered_and_dies_with_its_video(service, tmp_path):

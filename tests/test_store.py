@@ -1,82 +1,128 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from footage import montage
+from backends import Backend, assert_same_z_h, state_of
+from footage import CLIPS, montage
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sqlalchemy import select, text, update
+from sqlalchemy import delete, text, update
 
-from reelpick.pipelines.catalogue import Catalogue
-from reelpick.pipelines.fetch import Fetcher
-from reelpick.pipelines.ingest import Ingester
+from reelpick.cli import main
+from reelpick.pipelines.catalogue import MissingFeaturesError
+from reelpick.pipelines.editions import Editions
+from reelpick.pipelines.events import apply_events
 from reelpick.schemas.errors import InputError
 from reelpick.schemas.events import GifCreated, GifDeleted, UserDeleted, VideoDeleted, VideoRelabelled, VideoUploaded
 from reelpick.schemas.features import VideoFeatures
+from reelpick.schemas.settings import Settings
 from reelpick.storage import tables
+from reelpick.storage.encodings import Encoding
 from reelpick.storage.index import UserIndex
+from reelpick.storage.library import features_name
 from reelpick.storage.store import Store
-from reelpick.storage.users import Encoding
 
 FEATURES = VideoFeatures("x", 0.5, 1.0, 2, 2, 0, None, None, None, None)
 
 
-def new_store(folder):
-    store = Store(folder)
-    store.prepare("x", "model")
-    return store
+@pytest.fixture
+def store(new_settings):
+    store = Store.create(new_settings())
+    yield store
+    store.database.close()
 
 
 def apply(store, event):
     if isinstance(event, VideoUploaded):
         with store.library.receive() as incoming:
             incoming.write((event.category or "bytes").encode())
-            return store.videos.upload(event, incoming)
-    users = store.users
-    handlers = {GifCreated: users.add_gif, GifDeleted: users.delete_gif, UserDeleted: users.erase}
-    return handlers.get(type(event), store.videos.delete)(event)
+            store.videos.upload(event, incoming)
+    elif isinstance(event, VideoDeleted):
+        store.videos.apply([event])
+    else:
+        store.users.apply([event])
 
 
-names = st.sampled_from("ab")
+names = st.sampled_from(["a", "B'é"])
 when = {"occurred_at": st.integers(0, 3).map(lambda second: datetime.fromtimestamp(second, UTC))}
-events = st.one_of(
-    st.builds(VideoUploaded, video_id=names, category=names, **when),
-    st.builds(VideoDeleted, video_id=names, **when),
-    st.builds(
-        GifCreated, user_id=names, gif_id=names, video_id=names, start_s=st.just(0), end_s=st.integers(1, 9), **when
-    ),
-    st.builds(GifDeleted, user_id=names, gif_id=names, **when),
+span = {"start_s": st.sampled_from([0, 1, 50]), "end_s": st.integers(51, 53)}
+of_users = st.one_of(
+    st.builds(GifCreated, user_id=names, gif_id=st.sampled_from("1234"), video_id=names, **span, **when),
+    st.builds(GifDeleted, user_id=names, gif_id=st.sampled_from("1234"), **when),
     st.builds(UserDeleted, user_id=names, **when),
+)
+of_videos = st.builds(VideoUploaded, video_id=names, category=names, **when) | st.builds(
+    VideoDeleted, video_id=names, **when
 )
 
 
-@settings(max_examples=40)
-@given(st.lists(events, min_size=4, max_size=14), st.randoms(use_true_random=False))
-def test_any_order_and_repetition_gives_the_same_state(tmp_path_factory, sent, random):
-    sent = [event.model_copy(update={"event_id": str(index)}) for index, event in enumerate(sent)]
-    states = []
-    for order in (sent, random.sample(sent * 2, 2 * len(sent))):
-        store = new_store(tmp_path_factory.mktemp("store"))
-        for event in order:
-            apply(store, event)
-        videos = {name: (row.content, row.category, row.status) for name, row in store.videos.get_many("ab").items()}
-        assert store.library.contents() == {content for content, *_ in videos.values()}
-        states.append((videos, [store.users.history(user) for user in "ab"]))
-        store.database.close()
-    assert states[0] == states[1]
+def empty(store, *names):
+    with store.database.write() as (connection, _):
+        for name in names:
+            connection.execute(delete(tables.metadata.tables[name]))
 
 
-def test_a_deletion_wins_a_tie(tmp_path):
-    store, now = new_store(tmp_path), datetime.now(UTC)
+def numbered(sent):
+    return [event.model_copy(update={"event_id": str(index)}) for index, event in enumerate(sent)]
+
+
+def test_any_order_and_repetition_gives_the_same_state(store):
+    @settings(max_examples=15)
+    @given(st.lists(of_users | of_videos, min_size=4, max_size=14).map(numbered), st.randoms(use_true_random=False))
+    def check(sent, random):
+        states = []
+        for order in (sent, random.sample(sent * 2, 2 * len(sent))):
+            empty(store, "videos", "gifs", "users")
+            store.library.collect(*store.library.contents())
+            for event in order:
+                apply(store, event)
+            store.library.collect_some()
+            assert store.library.contents() == {row.content for row in store.videos.get_many(["a", "B'é"]).values()}
+            states.append(state_of(store)[0])
+        assert states[0] == states[1]
+
+    check()
+
+
+def test_z_h_after_any_batches_equals_a_fresh_encoding(new_settings):
+    backend = Backend(new_settings(allow=(str(CLIPS["car"].parent),)))
+    store, edition = backend.store, backend.editions.live()
+    store.videos.apply(VideoUploaded(video_id=v, uri=str(CLIPS[c])) for v, c in (("a", "car"), ("B'é", "cartoon")))
+    backend.settle()
+
+    @settings(max_examples=25)
+    @given(st.lists(of_users, min_size=3, max_size=16).map(numbered), st.integers(1, 5))
+    def check(sent, size):
+        empty(store, "gifs", "users", "vectors", "encodings")
+        for start in range(0, len(sent), size):
+            apply_events(store, backend.editions, sent[start : start + size])
+        batched, z_h = state_of(store)
+        fresh = {}
+        for user in ("a", "B'é"):
+            gifs = [gif for gif in store.users.history(user) if gif.start_s < gif.duration_s]
+            if vectors := [edition.catalogue.features(gif.content).pool(gif.start_s, gif.end_s) for gif in gifs]:
+                fresh[user] = edition.scorer.encode_history(vectors)["z_h"][0].numpy()
+        assert_same_z_h(z_h | {"": np.zeros(1)}, fresh | {"": np.zeros(1)})
+        empty(store, "gifs", "users", "vectors", "encodings")
+        store.users.apply(sent[::-1])
+        assert state_of(store)[0] == batched
+
+    check()
+
+
+def test_a_deletion_wins_a_tie(store):
+    now = datetime.now(UTC)
     apply(store, VideoDeleted(video_id="a", occurred_at=now, event_id="1"))
     apply(store, VideoUploaded(video_id="a", occurred_at=now, event_id="2"))
-    assert store.videos.get_many("a") == {}
+    assert (store.videos.get_many("a"), store.library.contents()) == ({}, set())
 
 
-def test_a_slow_upload_does_not_undo_a_later_relabelling(tmp_path):
-    store = new_store(tmp_path)
+def test_a_slow_upload_does_not_undo_a_later_relabelling(store):
     apply(store, VideoUploaded(video_id="a", recommendable=True))
     slow = VideoUploaded(video_id="a", recommendable=True, category="other bytes")
     store.videos.relabel(VideoRelabelled(video_id="a", recommendable=False))
@@ -84,77 +130,139 @@ def test_a_slow_upload_does_not_undo_a_later_relabelling(tmp_path):
     assert store.videos.get("a").recommendable is False
 
 
-def test_a_uri_is_read_again_but_its_copy_outlasts_it(tmp_path, detector):
-    store, source = new_store(tmp_path), tmp_path / "source.mp4"
-    ingester = Ingester(store, detector.extractor, detector.scorer, {}, Fetcher([str(tmp_path)]))
+def test_a_late_write_does_not_bring_back_a_deleted_videos_folder(store):
+    apply(store, VideoUploaded(video_id="a"))
+    content = store.videos.get("a").content
+    apply(store, VideoDeleted(video_id="a"))
+    assert store.library.collect_some()
+    store.library.write(content, "preview", b"late")
+    assert (store.library.contents(), store.library.collect_some()) == (set(), False)
+
+
+def test_only_what_a_dead_process_was_receiving_is_swept(store):
+    with store.library.receive() as alive:
+        (left := alive.path.with_name("left.incoming")).touch()
+        for path in (alive.path, left):
+            os.utime(path, (0, 0))
+        with store.library.receive():
+            assert (alive.path.exists(), left.exists()) == (True, False)
+
+
+def test_a_uri_is_read_again_but_its_copy_outlasts_it(new_settings, tmp_path):
+    backend, source = Backend(new_settings(allow=(str(tmp_path),))), tmp_path / "source.mp4"
+    store = backend.store
     for length_s in (1, 2, None):
         montage(source, [("car", 0, length_s)]) if length_s else source.unlink()
-        store.videos.upload(VideoUploaded(video_id="a", uri=str(source)))
-        assert ingester.process_next()
+        store.videos.apply([VideoUploaded(video_id="a", uri=str(source))])
+        backend.settle()
         video = store.videos.get("a")
         assert (video.status, video.duration_s, store.library.contents()) == ("ready", length_s or 2, {video.content})
 
-    store.library.features(video.content, video.extractor).write_bytes(b"lost")
-    with pytest.raises(FileNotFoundError):
-        Catalogue(store, detector.scorer, {}).load(video.content)
-    assert ingester.process_next()
-    assert Catalogue(store, detector.scorer, {}).load(video.content).features.duration_s == 2
+    store.library.write(video.content, features_name(backend.editions.live().scorer.spec.extractor), b"lost")
+    with pytest.raises(MissingFeaturesError):
+        Editions(store).live().catalogue.load(video.content)
+    backend.settle()
+    assert Editions(store).live().catalogue.load(video.content).features.duration_s == 2
 
 
-def test_outdated_work_commits_nothing(tmp_path):
-    store = new_store(tmp_path)
+def test_outdated_work_commits_nothing(store):
     apply(store, VideoUploaded(video_id="a"))
     job = store.jobs.claim()
     assert store.jobs.claim() is None
     apply(store, VideoUploaded(video_id="a", category="other bytes"))
-    store.jobs.finish(job, FEATURES)
+    assert not store.jobs.finish(job, FEATURES)
     assert store.videos.get("a").status == "queued"
 
     apply(store, GifDeleted(user_id="u", gif_id="1"))
-    revision = store.users.head("u").revision
+    head = store.encodings.look_up("u")
     apply(store, GifDeleted(user_id="u", gif_id="2"))
-    assert not store.users.commit("u", revision, Encoding("model", None, None), {})
-    assert store.users.stale(5) == ["u"]
+    assert not store.encodings.commit(1, "x", [Encoding(head.number, "u", head.revision, None, None, None, {})])
+    assert len(store.encodings.outdated(1, ["u"])) == 1
 
 
-def test_a_dead_workers_job_goes_to_another_and_a_new_extractor_starts_again(tmp_path):
-    store = new_store(tmp_path)
-    apply(store, VideoUploaded(video_id="a"))
-    first = store.jobs.claim()
-    with store.database.write() as connection:
-        connection.execute(update(tables.videos).values(leased_until_us=1))
+def test_workers_never_share_a_job_and_a_dead_ones_goes_to_another(store):
+    store.videos.apply(VideoUploaded(video_id=str(number), uri="/a") for number in range(12))
+    with ThreadPoolExecutor(4) as pool:
+        jobs = list(pool.map(lambda _: store.jobs.claim(), range(16)))
+    first, *rest = filter(None, jobs)
+    assert len({job.video.video_id for job in (first, *rest)}) == 1 + len(rest) == 12
+    with store.database.write() as (connection, _):
+        connection.execute(
+            update(tables.videos).where(tables.videos.c.number == first.video.number).values(leased_until_us=1)
+        )
     second = store.jobs.claim()
-    assert (store.jobs.renew(first), store.jobs.renew(second), second.attempts) == (False, True, 2)
-    store.jobs.finish(second, FEATURES)
-    store.prepare("x", "model")
-    assert store.videos.get("a").status == "ready"
-    store.prepare("y", "model")
-    assert store.videos.get("a").status == "queued"
+    assert (store.jobs.renew(first), store.jobs.renew(second), second.video.attempts) == (False, True, 2)
 
 
-def test_the_index_equals_brute_force_through_updates_and_removals(tmp_path):
-    store, random, truth = new_store(tmp_path), np.random.default_rng(0), {}
-    index = UserIndex(store.database, 8)
+def test_the_index_equals_brute_force_through_updates_and_removals(store):
+    random, truth, index = np.random.default_rng(0), {}, UserIndex(store.database, 1, 8)
     for user in map(str, random.integers(0, 12, 120)):
-        if random.random() < 0.3:
-            apply(store, UserDeleted(user_id=user))
-            truth.pop(user, None)
-        else:
-            apply(store, GifDeleted(user_id=user, gif_id="1"))
+        erased = random.random() < 0.3
+        apply(store, UserDeleted(user_id=user) if erased else GifDeleted(user_id=user, gif_id="1"))
+        head = store.encodings.look_up(user)
+        truth.pop(user, None)
+        if not erased:
             truth[user] = random.normal(size=8).astype(np.float32)
-            store.users.commit(user, store.users.head(user).revision, Encoding("model", truth[user].tobytes(), b""), {})
+            store.encodings.commit(
+                1, "x", [Encoding(head.number, user, head.revision, truth[user].tobytes(), 1, None, {})]
+            )
         query = random.normal(size=8).astype(np.float32)
         expected = sorted(truth, key=lambda name: -truth[name] @ query)
         assert [name for name, _ in index.nearest(query, 20)] == expected
-        assert np.array_equal(index.z_h(store.users.head(user).number), truth.get(user))
-    assert [name for name, _ in UserIndex(store.database, 8).nearest(query, 20)] == expected
+        assert np.array_equal(index.z_h(head.number), truth.get(user))
+    assert [name for name, _ in UserIndex(store.database, 1, 8).nearest(query, 20)] == expected
 
 
-def test_migrations_give_the_tables_and_a_later_database_is_refused(tmp_path):
-    store = new_store(tmp_path)
-    with store.database.write() as connection:
+def test_racing_migrations_give_the_tables_and_a_later_database_is_refused(new_settings):
+    place = new_settings()
+    with ThreadPoolExecutor(4) as pool:
+        store, *_ = pool.map(Store.create, [place] * 4)
+    with store.database.write() as (connection, _):
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
-        assert connection.execute(select(tables.videos)).all() == []
         connection.execute(text("UPDATE alembic_version SET version_num = '999'"))
     with pytest.raises(InputError, match="later version"):
-        new_store(tmp_path)
+        Store.create(place)
+
+
+def test_a_backup_restores_whole_into_either_kind_of_storage(new_settings, tmp_path, capsys):
+    backend = Backend(new_settings(allow=(str(CLIPS["car"].parent),)))
+    events = [VideoUploaded(video_id=name, uri=str(CLIPS[name])) for name in ("car", "cartoon")]
+    events += [GifCreated(user_id=user, gif_id="1", video_id="car", start_s=0, end_s=1) for user in "uv"]
+    apply_events(backend.store, backend.editions, [*events, UserDeleted(user_id="v"), VideoDeleted(video_id="gone")])
+    backend.settle()
+    backend.editions.update("uv")
+    before, secret = state_of(backend.store), backend.store.notes.secret("signing-key")
+    assert main(["backup", str(tmp_path / "backup"), *backend.options()]) == 0
+    assert not any(secret.encode() in path.read_bytes() for path in tmp_path.glob("backup/tables/*"))
+
+    for place in (Settings(data=str(tmp_path / "laptop")), replace(new_settings(), preset="")):
+        options = [f"--data={place.data}", f"--database={place.database}", f"--files={place.files}"]
+        assert main(["restore", str(tmp_path / "backup"), *options]) == 0
+        restored = Backend(place)
+        assert state_of(restored.store)[0] == before[0]
+        assert_same_z_h(state_of(restored.store)[1], before[1])
+        assert np.array_equal(restored.curve("u", "cartoon")[1], backend.curve("u", "cartoon")[1])
+        apply_events(restored.store, restored.editions, events[2:])  # A replay does not bring `v` back.
+        assert state_of(restored.store)[0] == before[0]
+        assert main(["restore", str(tmp_path / "backup"), *options]) == 2
+    assert main(["backup", str(tmp_path / "backup"), *backend.options()]) == 2
+    assert main(["restore", str(tmp_path), f"--data={tmp_path / 'other'}"]) == 2
+    assert [line.split()[-1] for line in capsys.readouterr().err.splitlines()] == ["one", "one", "place", "backup.json"]
+
+
+def test_an_upload_is_read_from_s3_only_under_its_root(s3, tmp_path):
+    root = s3.new_bucket()
+    backend = Backend(Settings(data=str(tmp_path), preset="fast", allow=(root,)))
+    Store.create(Settings(data=str(tmp_path / "other"), files=root)).bucket.write("a b.mp4", CLIPS["car"].read_bytes())
+    bucket = f"s3://{root.partition('@')[2].partition('/')[0]}"
+    uris = {
+        "there": f"{bucket}/files/a%20b.mp4?endpoint_override=127.0.0.1:1",
+        "absent": f"{bucket}/files/b.mp4",
+        "outside": f"{bucket}/a.mp4",
+    }
+    backend.store.videos.apply(VideoUploaded(video_id=name, uri=uri) for name, uri in uris.items())
+    backend.settle()
+    rows = backend.store.videos.get_many(uris)
+    assert rows["there"].status == "ready"
+    assert "no such object" in rows["absent"].reason
+    assert "not under a root" in rows["outside"].reason

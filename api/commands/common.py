@@ -4,10 +4,12 @@ import argparse
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import fields
 from typing import TYPE_CHECKING
 
 from reelpick.detector import Detector
 from reelpick.schemas.presets import PRESETS
+from reelpick.schemas.settings import Settings
 
 if TYPE_CHECKING:
     from reelpick.schemas.examples import DataSet
@@ -37,6 +39,20 @@ def whole_number(least: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def add_settings(parser: argparse.ArgumentParser, *groups: str) -> None:
+    parser.epilog = "Each option in a group is also a variable: --kafka-prefix is REELPICK_KAFKA_PREFIX."
+    for group in groups:
+        add = parser.add_argument_group(group).add_argument
+        for option in (option for option in fields(Settings) if option.metadata["group"] == group):
+            among = f": {', '.join(option.metadata['among'])}" if option.metadata["among"] else ""
+            add(
+                f"--{option.name.replace('_', '-')}",
+                action="append" if isinstance(option.default, tuple) else "store",
+                metavar=option.metadata["metavar"],
+                help=option.metadata["help"] + among + (f" (default: {option.default})" if option.default else ""),
+            )
 
 
 def add_feature_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,23 +1,14 @@
-"""Run the HTTP service on this machine, with nothing else to install."""
+"""Run the service: on this machine with nothing else to install, or with Kafka, PostgreSQL, S3 and a Ray cluster."""
 
 import argparse
-from dataclasses import fields
 
+from reelpick.commands.common import add_settings
 from reelpick.schemas.settings import Settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = (
-        "Each option is also a variable, such as REELPICK_PORT. Requests need the token in REELPICK_TOKEN, "
-        "or else the one generated into the data folder."
-    )
-    for option in fields(Settings):
-        parser.add_argument(
-            f"--{option.name.replace('_', '-')}",
-            action="append" if isinstance(option.default, tuple) else "store",
-            metavar=option.metadata["metavar"],
-            help=option.metadata["help"] + (f" (default: {option.default})" if option.default else ""),
-        )
+    add_settings(parser, "storage", "uploads", "model", "extractor", "HTTP", "replicas", "Kafka")
+    parser.epilog = f"{parser.epilog} Requests need the token in REELPICK_TOKEN, or else the one in the data folder."
 
 
 def run(options: argparse.Namespace) -> int:

@@ -9,6 +9,7 @@ from reelpick.commands.common import add_feature_arguments, report_gaps, whole_n
 from reelpick.schemas.architectures import ARCHITECTURES, Design
 from reelpick.schemas.errors import InputError, ReelpickError
 from reelpick.schemas.presets import choose_preset
+from reelpick.schemas.settings import Settings
 
 if TYPE_CHECKING:
     from reelpick.pipelines.training.trainer import Sources, Trainer
@@ -20,7 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("labels", nargs="?", type=Path, metavar="LABELS", help="a CSV of GIFs, or a data set's file or folder")
     add("--videos", type=Path, metavar="DIR", help="files named by their ids")
-    add("--data", type=Path, metavar="DIR", help="a service's data folder, in place of labels and videos")
+    add("--data", metavar="DIR", help="a service's data folder, in place of labels and videos")
+    add("--database", metavar="URL", help="with --files, in place of --data")
+    add("--files", metavar="URI")
     add("--out", type=Path, required=True, metavar="MODEL", help="the folder to write")
     add("--arch", choices=ARCHITECTURES, default="default", metavar="NAME", help=", ".join(ARCHITECTURES))
     add("--fixed-affine", action="store_true", help="H-FCSN with gamma = 1 and delta = 0")
@@ -53,7 +56,9 @@ def trainer_from(options: argparse.Namespace, sources: "Sources") -> "Trainer":
     from reelpick.pipelines.cache import choose_cache
     from reelpick.pipelines.training.trainer import Trainer
 
-    preset = choose_preset(options.preset or "default", options.backbone)
+    registry = sources.service and sources.service.registry
+    usual = registry.describe(registry.pointers().live).preset if registry else "default"
+    preset = choose_preset(options.preset or usual, options.backbone)
     return Trainer(sources, preset, options.device, choose_cache(options.cache), options.workers)
 
 
@@ -61,17 +66,21 @@ def run(options: argparse.Namespace) -> int:
     from reelpick.models.factory import check_design
     from reelpick.pipelines.training.trainer import Plan, Sources
     from reelpick.storage.model_folder import is_model, read_card
+    from reelpick.storage.store import Store
 
     design = Design(options.arch, options.scale, options.fixed_affine, tuple(options.without))
     check_design(design)
     if (options.arch == "dual") != (options.unlabelled is not None):
         raise ReelpickError("--arch dual and --unlabelled go together")
-    if options.data and (options.labels or options.videos or options.validation):
+    from_service = options.data or options.database
+    if from_service and (options.labels or options.videos or options.validation):
         raise ReelpickError("--data takes the place of labels, --videos and --validation")
     if is_model(options.out) or options.out.is_file():
         raise InputError(options.out, "exists already: choose another --out, or remove it")
     plan = Plan(design, options.seed, options.max_history, recipe_changes(options))
-    sources = Sources(options.labels, options.videos, options.validation, options.data, options.unlabelled)
+    place = Settings(data=options.data or "", database=options.database or "", files=options.files or "")
+    service = Store.existing(place) if from_service else None
+    sources = Sources(options.labels, options.videos, options.validation, service, options.unlabelled)
     trainer = trainer_from(options, sources)
     with trainer.prepared(options.out):
         status = report_gaps(trainer.materials.unreadable, trainer.training, trainer.validation)

@@ -1,12 +1,11 @@
 """Read a table of users' GIFs in the layout of PHD-GIFs (García del Molino and Gygli, 2018)."""
 
-import csv
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from reelpick.pipelines.csv_rows import read_rows
 from reelpick.schemas.errors import InputError
 from reelpick.schemas.examples import Crowd, Cut, DataSet, Example
 
@@ -25,7 +24,7 @@ def read_gif_table(path: Path, *, answers: bool = True) -> DataSet:
     """Without `answers`, only the video id is read from an `is_last` row. The crowd never comes from one."""
     users: dict[str, _User] = defaultdict(_User)
     data = DataSet("gifs", [])
-    for line, row in _rows(path):
+    for line, row in read_rows(path, _COLUMNS):
         try:
             _add(users, data, row, answers)
         except ValueError as error:
@@ -48,31 +47,6 @@ def read_gif_table(path: Path, *, answers: bool = True) -> DataSet:
         video_s = next((cut.video_s for cut in user.answer if cut.video_s), None)
         data.examples.append(Example(name, user.target_id, answer, video_s, user.history, crowd))
     return data
-
-
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    try:
-        with path.open(newline="", encoding="utf-8-sig") as file:
-            # Spreadsheets separate by semicolons where the comma is the decimal mark.
-            delimiter = max(",;\t", key=next((line for line in file if line.strip()), "").count)
-            file.seek(0)
-            rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
-            names = [name.strip().lower() for name in next((row for row in rows if "".join(row).strip()), [])]
-            header = ["youtubeId" if name == "youtubeid" else name for name in names]
-            if missing := [name for name in _COLUMNS if name not in header]:
-                raise InputError(path, f"the first row must be the header, and has no column {', '.join(missing)}")
-            least = max(map(header.index, _COLUMNS)) + 1
-            for row in rows:
-                if values := [value.strip() for value in row] if "".join(row).strip() else None:
-                    if len(values) < least or any(values[len(header) :]):
-                        raise InputError(path, f"line {rows.line_num} has {len(row)} fields, not {len(header)}")
-                    yield rows.line_num, dict(zip(header, values, strict=False))
-    except OSError as error:
-        raise InputError(path, str(error.strerror).lower()) from error
-    except UnicodeDecodeError as error:
-        raise InputError(path, "not UTF-8 text: save it as CSV UTF-8") from error
-    except csv.Error as error:
-        raise InputError(path, f"not valid CSV: {error}") from error
 
 
 def _add(users: dict[str, _User], data: DataSet, row: dict[str, str], answers: bool) -> None:

@@ -4,8 +4,12 @@ from collections import defaultdict
 from itertools import groupby
 from pathlib import Path
 
+from reelpick.pipelines.materials import Materials
 from reelpick.schemas.errors import InputError
 from reelpick.schemas.examples import Crowd, Cut, DataSet, Example
+from reelpick.schemas.features import FeatureSpec, VideoFeatures
+from reelpick.storage.formats import load_features
+from reelpick.storage.library import features_name
 from reelpick.storage.store import Store
 from reelpick.storage.tables import Record
 
@@ -13,16 +17,9 @@ _TARGETS = 5  # A user's latest videos, so that the keenest users do not drown t
 _CROWD = 200  # The latest other users of a video.
 
 
-def read_stored(folder: Path, extractor: str) -> tuple[DataSet, dict[str, Path]]:
-    """The examples, and each video's feature file. The service may be running."""
-    if not (folder / "reelpick.sqlite").is_file():
-        raise InputError(folder, "not a service's data folder")
-    store = Store(folder)
+def read_stored(store: Store) -> tuple[DataSet, dict[str, Path]]:
+    """The examples, and each video's content hash. The service may be running."""
     gifs = store.users.usable_gifs()
-    store.database.close()
-    if any(gif.extractor != extractor for gif in gifs):
-        raise InputError(folder, "its features come from another extractor: give the service's --preset and --backbone")
-
     by_video: dict[str, list[Record]] = defaultdict(list)
     for gif in sorted(gifs, key=lambda gif: gif.created_us):
         by_video[gif.video_id].append(gif)
@@ -41,4 +38,14 @@ def read_stored(folder: Path, extractor: str) -> tuple[DataSet, dict[str, Path]]
             spans = [(gif.start_s, gif.end_s) for gif in answer]
             crowd = Crowd(list(others.values())[-_CROWD:])
             examples.append(Example(user_id, video_id, spans, answer[0].duration_s, history, crowd))
-    return DataSet("gifs", examples), {gif.video_id: store.library.features(gif.content, extractor) for gif in gifs}
+    return DataSet("gifs", examples), {gif.video_id: Path(gif.content) for gif in gifs}
+
+
+def stored_materials(store: Store, contents: dict[str, Path], spec: FeatureSpec) -> Materials:
+    def features(content: Path) -> VideoFeatures:
+        try:
+            return load_features(store.library.read(content.name, features_name(spec.extractor)), content)
+        except FileNotFoundError as error:
+            raise InputError(content, "its video was deleted meanwhile") from error
+
+    return Materials(contents, features)

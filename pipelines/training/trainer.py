@@ -13,7 +13,7 @@ from typing import Any
 from reelpick.models.backbone import choose_device
 from reelpick.pipelines.cache import cached_features, is_cached
 from reelpick.pipelines.datasets import read_labels, split_by_user
-from reelpick.pipelines.datasets.stored import read_stored
+from reelpick.pipelines.datasets.stored import read_stored, stored_materials
 from reelpick.pipelines.extractors import locate, open_extractor
 from reelpick.pipelines.local_ray import isolate_ray, local_ray
 from reelpick.pipelines.materials import Materials, find_videos, list_videos
@@ -24,8 +24,8 @@ from reelpick.schemas.architectures import Design
 from reelpick.schemas.errors import InputError, ReelpickError
 from reelpick.schemas.features import VideoFeatures
 from reelpick.schemas.presets import Preset
-from reelpick.storage.formats import read_features
 from reelpick.storage.model_folder import is_model, save_model
+from reelpick.storage.store import Store
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Sources:
     labels: Path | None = None
     videos: Path | None = None
     validation: Path | None = None  # Else a tenth of the users is held out.
-    service: Path | None = None  # A data folder, in place of labels and videos.
+    service: Store | None = None  # In place of labels and videos.
     unlabelled: Path | None = None  # Videos of the dual learner's target category.
 
 
@@ -59,7 +59,12 @@ class Trainer:
             raise InputError(sources.unlabelled, "the folder has no videos")
         held_out = read_labels(sources.validation) if sources.validation else None
         if sources.service:
-            data, paths = read_stored(sources.service, self._extractor.spec.extractor)
+            registry = sources.service.registry
+            if registry.describe(registry.pointers().live).spec != self.spec:
+                raise ReelpickError(
+                    "the service's features come from another extractor: leave out --preset and --backbone"
+                )
+            data, paths = read_stored(sources.service)
             self._videos = self._unlabelled
         elif sources.labels and sources.videos:
             data = read_labels(sources.labels, "train")
@@ -73,7 +78,9 @@ class Trainer:
             raise InputError(sources.validation, f"user {min(shared)!r} is in the training data too")
         if not all(any(e.video_id in paths for e in part.examples) for part in (self.training, self.validation)):
             raise ReelpickError("training and validation each need a user whose target video is there")
-        self.materials = Materials(paths, _stored_features if sources.service else self.features)
+        self.materials = (
+            stored_materials(sources.service, paths, self.spec) if sources.service else Materials(paths, self.features)
+        )
 
     @contextmanager
     def prepared(self, near: Path) -> Iterator[None]:
@@ -138,10 +145,3 @@ def _train_each(
             metrics |= {"seed": run.seed, "max_history": run.max_history, "examples": counts}
             save_model(out, run.work / "best.safetensors", run.design, run.spec, preset, metrics)
             shutil.rmtree(run.work)
-
-
-def _stored_features(path: Path) -> VideoFeatures:
-    try:
-        return read_features(path)
-    except FileNotFoundError as error:
-        raise InputError(path, "its video was deleted meanwhile") from error

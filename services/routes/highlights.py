@@ -6,6 +6,8 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 
 from reelpick.models.base import State
+from reelpick.pipelines.catalogue import MissingFeaturesError
+from reelpick.pipelines.editions import Edition
 from reelpick.pipelines.rank import rank
 from reelpick.pipelines.spans import Span
 from reelpick.schemas.errors import NotReadyError
@@ -60,13 +62,17 @@ def get_highlights(
     curve: bool = False,
 ) -> Result:
     """Best first. A user with no history gets the video's generic highlights."""
-    row = service.store.videos.get(video)
-    if row.status == "failed":
-        raise NotReadyError(f"video {video!r} failed: {row.reason}")
-    if row.status != "ready":
-        raise NotReadyError(f"video {video!r} is {row.status}: ask again when it is ready")
-    wish = Wish(top, length, format)
-    return _rank(service, _base_url(service, request), row, service.histories.current(user), wish, curve)
+    base_url, wish = _base_url(service, request), Wish(top, length, format)
+
+    def answer(edition: Edition, state: State | None) -> Result:
+        row = service.store.videos.get(video)
+        if row.status == "failed":
+            raise NotReadyError(f"video {video!r} failed: {row.reason}")
+        if row.status != "ready":
+            raise NotReadyError(f"video {video!r} is {row.status}: ask again when it is ready")
+        return _rank(service, edition, base_url, row, state, wish, curve)
+
+    return service.editions.answer(user, answer)
 
 
 @router.post("/previews")
@@ -79,37 +85,42 @@ def get_previews(
     format: PreviewFormat = "gif",
 ) -> Previews:
     """The best span of each video, in the order given. One that is not ready does not hold up the rest."""
-    state, rows = service.histories.current(user), service.store.videos.get_many(videos.video_ids)
     base_url, wish = _base_url(service, request), Wish(1, length, format)
-    personalised = state is not None and service.scorer.model.personalises
-    answer = Previews(personalised=personalised, model=service.scorer.version, previews=[], unavailable=[])
-    for video_id in videos.video_ids:
-        row = rows.get(video_id)
-        status = "unknown" if row is None else row.status
-        try:
-            if row is not None and status == "ready":
-                result = _rank(service, base_url, row, state, wish, with_curve=False)
-                answer.previews.append(Preview(**vars(result), **vars(result.highlights[0])))
-                continue
-        except NotReadyError:
-            status = getattr(service.store.videos.get_many([video_id]).get(video_id), "status", "unknown")
-        answer.unavailable.append(Unavailable(video=video_id, status=status))
-    return answer
+
+    def answer(edition: Edition, state: State | None) -> Previews:
+        rows, scorer = service.store.videos.get_many(videos.video_ids), edition.scorer
+        found = Previews(personalised=scorer.personalises(state), model=scorer.version, previews=[], unavailable=[])
+        for video_id in videos.video_ids:
+            row = rows.get(video_id)
+            status = "unknown" if row is None else row.status
+            try:
+                if row is not None and status == "ready":
+                    result = _rank(service, edition, base_url, row, state, wish, with_curve=False)
+                    found.previews.append(Preview(**vars(result), **vars(result.highlights[0])))
+                    continue
+            except NotReadyError:
+                status = getattr(service.store.videos.get_many([video_id]).get(video_id), "status", "unknown")
+            found.unavailable.append(Unavailable(video=video_id, status=status))
+        return found
+
+    return service.editions.answer(user, answer)
 
 
 def _base_url(service: Service, request: Request) -> str:
     return (service.settings.public_url or str(request.base_url)).rstrip("/")
 
 
-def _rank(service: Service, base_url: str, row: Record, user: State | None, wish: Wish, with_curve: bool) -> Result:
+def _rank(
+    service: Service, edition: Edition, base_url: str, row: Record, user: State | None, wish: Wish, with_curve: bool
+) -> Result:
     def url(span: Span) -> str:
         path = preview_path(row.number, row.content, round(span.start_s * 1000), round(span.end_s * 1000), wish.format)
         return base_url + service.access.sign(path, service.settings.preview_ttl_s)
 
     try:
-        video = service.catalogue.load(row.content, row.category)
-    except FileNotFoundError:
+        video = edition.catalogue.load(row.content, row.category)
+    except MissingFeaturesError:
         if service.store.videos.holds(row.number, row.content, ready=True):
             raise
         raise NotReadyError(f"video {row.video_id!r} has just been deleted or queued again") from None
-    return rank(service.scorer, row.video_id, video, user, wish, url, with_curve=with_curve)
+    return rank(edition.scorer, row.video_id, video, user, wish, url, with_curve=with_curve)

@@ -1,10 +1,13 @@
 """The previews' bytes, behind signed URLs that work in an <img> or <video> with no token."""
 
+import re
 import time
+from functools import partial
+from typing import Annotated
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, Header, HTTPException
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import FileResponse
+from fastapi.responses import Response
 
 from reelpick.media.preview import MEDIA_TYPES
 from reelpick.pipelines.previews import PreviewKey
@@ -23,7 +26,7 @@ def preview_path(number: int, content: str, start_ms: int, end_ms: int, format: 
 
 
 @router.head(_PATH, include_in_schema=False)
-@router.get(_PATH, response_class=FileResponse)
+@router.get(_PATH, response_class=Response)
 async def get_preview(
     service: AsAnyone,
     number: int,
@@ -33,7 +36,8 @@ async def get_preview(
     format: PreviewFormat,
     expires: int = 0,
     signature: str = "",
-) -> FileResponse:
+    range: Annotated[str, Header()] = "",
+) -> Response:
     """Use the URL as an answer gave it. The first request renders the preview."""
     if not service.access.is_signed(preview_path(number, content, start_ms, end_ms, format), expires, signature):
         raise HTTPException(403, "this preview URL is not valid, or has expired")
@@ -44,11 +48,25 @@ async def get_preview(
 
     await require_video()
     key = PreviewKey(content, start_ms, end_ms, format)
-    path = key.path_in(service.store.library)
-    if not path.exists():
+    read = partial(run_in_threadpool, service.store.library.read, content, key.name)
+    try:
+        data = await read()
+    except FileNotFoundError:
         try:
             await service.render(key)
+            data = await read()
         finally:
             await require_video()
-    headers = {"Cache-Control": f"private, max-age={max(0, expires - int(time.time()))}"}
-    return FileResponse(path, media_type=MEDIA_TYPES[format], headers=headers)
+    headers = {"Cache-Control": f"private, max-age={max(0, expires - int(time.time()))}", "Accept-Ranges": "bytes"}
+    return _in_range(data, range, MEDIA_TYPES[format], headers)
+
+
+def _in_range(data: bytes, wanted: str, media_type: str, headers: dict[str, str]) -> Response:
+    """Safari plays no video without ranges. Any but a single range is ignored, as HTTP allows."""
+    match = re.fullmatch(r"bytes=(\d{1,18})-(\d{0,18})|bytes=-(\d{1,18})", wanted)
+    if match is None:
+        return Response(data, 200, headers, media_type)
+    first = max(len(data) - int(match[3]), 0) if match[3] else int(match[1])
+    part = data[first : int(match[2]) + 1 if match[2] else None]
+    span = f"{first}-{first + len(part) - 1}" if part else "*"
+    return Response(part, 206 if part else 416, headers | {"Content-Range": f"bytes {span}/{len(data)}"}, media_type)

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from reelpick.pipelines.editions import Edition
 from reelpick.pipelines.history import gif_status
 from reelpick.schemas.errors import NotFoundError, ReelpickError
 from reelpick.schemas.events import GifCreated, GifDeleted, GifSpan, Id, UserDeleted, from_microseconds
@@ -50,16 +51,14 @@ def put_gif(service: AsWriter, user: Id, gif: Id, span: GifSpan) -> Gif:
     ready = video is not None and video.status == "ready"
     if video is not None and ready and span.start_s >= video.duration_s:
         raise ReelpickError(f"start_s ({span.start_s:g}) is past the end of the video ({video.duration_s:g} s)")
-    service.store.users.add_gif(event)
-    service.histories.current(user)
+    service.apply(event)
     fields: dict[str, Any] = dict(span) | {"created_at": span.created_at or event.occurred_at}
     return Gif(gif_id=gif, status="counted" if ready else "waiting", **fields)
 
 
 @router.delete("/gifs/{gif}", status_code=204)
 def delete_gif(service: AsWriter, user: Id, gif: Id) -> None:
-    service.store.users.delete_gif(GifDeleted(user_id=user, gif_id=gif))
-    service.histories.current(user)
+    service.apply(GifDeleted(user_id=user, gif_id=gif))
 
 
 @router.get("")
@@ -68,29 +67,27 @@ def get_user(service: AsWriter, user: Id) -> User:
     gifs = [_describe(gif) for gif in service.store.users.history(user)]
     if not gifs:
         raise NotFoundError(f"nothing is held about user {user!r}")
-    z_h = _z_h(service, user)
-    return User(user_id=user, model=service.scorer.version, z_h=None if z_h is None else z_h.tolist(), gifs=gifs)
+    edition, z_h = _z_h(service, user)
+    return User(user_id=user, model=edition.scorer.version, z_h=None if z_h is None else z_h.tolist(), gifs=gifs)
 
 
 @router.delete("", status_code=204)
 def erase_user(service: AsWriter, user: Id) -> None:
-    service.store.users.erase(UserDeleted(user_id=user))
-    service.index.catch_up()
+    service.apply(UserDeleted(user_id=user))
 
 
 @router.get("/similar")
 def similar_users(service: AsReader, user: Id, top: Annotated[int, Query(ge=1, le=1000)] = 10) -> Neighbours:
     """The users whose z_h is nearest. A user with no history has none."""
-    z_h = _z_h(service, user)
-    nearest = [] if z_h is None else service.index.nearest(z_h, top + 1)
+    edition, z_h = _z_h(service, user)
+    nearest = [] if z_h is None else edition.index.nearest(z_h, top + 1)
     others = [Neighbour(user_id=other, similarity=product) for other, product in nearest if other != user]
     return Neighbours(users=others[:top])
 
 
-def _z_h(service: Service, user_id: str) -> NDArray[np.float32] | None:
-    service.histories.current(user_id)
-    head = service.store.users.head(user_id)
-    return None if head is None else service.index.z_h(head.number)
+def _z_h(service: Service, user_id: str) -> tuple[Edition, NDArray[np.float32] | None]:
+    edition, number = service.editions.update([user_id]), service.store.encodings.look_up(user_id).number
+    return edition, None if number is None else edition.index.z_h(number)
 
 
 def _describe(gif: Record) -> Gif:

@@ -1,14 +1,14 @@
 """Uploading, labelling and deleting videos."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from reelpick.schemas.errors import TooLargeError
-from reelpick.schemas.events import Category, Id, Labels, VideoDeleted, VideoRelabelled, VideoUploaded
+from reelpick.schemas.events import Category, Id, Labels, Uri, VideoDeleted, VideoRelabelled, VideoUploaded
 from reelpick.schemas.limits import MAX_BODY_BYTES
 from reelpick.services.context import AsReader, AsWriter, Service
 
@@ -16,7 +16,7 @@ router = APIRouter(prefix="/v1/videos", tags=["videos"])
 
 
 class Link(Labels):
-    uri: Annotated[str, Field(min_length=1, max_length=8192)]
+    uri: Uri
 
 
 class Video(BaseModel):
@@ -51,9 +51,7 @@ async def upload_video(
         except ValidationError as error:
             raise RequestValidationError(error.errors()) from error
         service.fetcher.check(link.uri)
-        await run_in_threadpool(
-            service.store.videos.upload, event.model_copy(update=link.model_dump(exclude_unset=True))
-        )
+        await run_in_threadpool(service.apply, event.model_copy(update=link.model_dump(exclude_unset=True)))
     else:
         _check_body(int(request.headers.get("content-length", 0)))
         with service.store.library.receive() as incoming:
@@ -79,7 +77,7 @@ def relabel_video(service: AsWriter, video: Id, labels: Labels) -> Video:
 @router.delete("/{video}", status_code=204)
 def delete_video(service: AsWriter, video: Id) -> None:
     """Remove its files and previews. GIFs cut from it stop counting."""
-    service.store.videos.delete(VideoDeleted(video_id=video))
+    service.apply(VideoDeleted(video_id=video))
 
 
 def _check_body(size: int) -> None:

@@ -1,4 +1,4 @@
-"""Videos, GIFs and users."""
+"""The first tables."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -7,60 +7,87 @@ revision = "1"
 down_revision = None
 
 
-def _event_columns() -> list[sa.Column]:
-    return [
-        sa.Column("at_us", sa.BigInteger, nullable=False),
-        sa.Column("deleted", sa.Boolean, nullable=False),
-        sa.Column("event_id", sa.String, nullable=False),
-    ]
+def _required(kind: type[sa.types.TypeEngine], *names: str) -> list[sa.Column]:
+    return [sa.Column(name, kind, nullable=False) for name in names]
+
+
+def _optional(kind: type[sa.types.TypeEngine], *names: str) -> list[sa.Column]:
+    return [sa.Column(name, kind) for name in names]
+
+
+def _key(kind: type[sa.types.TypeEngine], *names: str) -> list[sa.Column]:
+    return [sa.Column(name, kind, primary_key=True, autoincrement=False) for name in names]
 
 
 def upgrade() -> None:
+    service = op.create_table(
+        "service", *_required(sa.BigInteger, "tick"), *_optional(sa.BigInteger, "live", "candidate", "previous")
+    )
+    op.bulk_insert(service, [{"tick": 0}])
+    op.create_table(
+        "editions",
+        *_key(sa.BigInteger, "number"),
+        *_required(sa.BigInteger, "retired_tick", "wanted_tick", "users_tick", "users_number"),
+        *_required(sa.JSON, "description"),
+        *_required(sa.Boolean, "checked"),
+        *_optional(sa.String, "note"),
+    )
     op.create_table(
         "videos",
-        sa.Column("number", sa.Integer, primary_key=True),
-        sa.Column("video_id", sa.String, nullable=False, unique=True),
-        *_event_columns(),
-        sa.Column("category", sa.String),
-        sa.Column("recommendable", sa.Boolean, nullable=False),
-        sa.Column("labelled_us", sa.BigInteger, nullable=False),
-        sa.Column("uri", sa.String),
-        sa.Column("earlier", sa.String, index=True),
-        sa.Column("content", sa.String, index=True),
-        sa.Column("status", sa.String, nullable=False, index=True),
-        sa.Column("reason", sa.String),
-        sa.Column("revision", sa.Integer, nullable=False),
-        sa.Column("attempts", sa.Integer, nullable=False),
-        sa.Column("retries", sa.Integer, nullable=False),
-        sa.Column("leased_until_us", sa.BigInteger, nullable=False),
-        sa.Column("extractor", sa.String),
-        sa.Column("duration_s", sa.Double),
-        sa.Column("width", sa.Integer),
-        sa.Column("height", sa.Integer),
+        *_key(sa.BigInteger, "number"),
+        *_required(sa.String, "video_id", "event_id", "status"),
+        *_required(sa.BigInteger, "at_us", "labelled_us", "leased_until_us"),
+        *_required(sa.Boolean, "deleted", "recommendable", "backfill"),
+        *_required(sa.Integer, "revision", "attempts", "retries"),
+        *_optional(sa.String, "category", "uri", "earlier", "content", "reason"),
+        *_optional(sa.BigInteger, "prepared_tick"),
+        *_optional(sa.Double, "duration_s"),
+        *_optional(sa.Integer, "width", "height"),
+        sa.UniqueConstraint("video_id"),
     )
     op.create_table(
         "gifs",
-        sa.Column("user_id", sa.String, primary_key=True),
-        sa.Column("gif_id", sa.String, primary_key=True),
-        *_event_columns(),
-        sa.Column("video_id", sa.String, index=True),
-        sa.Column("start_s", sa.Double),
-        sa.Column("end_s", sa.Double),
-        sa.Column("created_us", sa.BigInteger),
-        sa.Column("vector", sa.LargeBinary),
+        *_key(sa.String, "user_id", "gif_id"),
+        *_required(sa.BigInteger, "at_us", "written_tick"),
+        *_required(sa.Boolean, "deleted"),
+        *_required(sa.String, "event_id"),
+        *_optional(sa.String, "video_id"),
+        *_optional(sa.Double, "start_s", "end_s"),
+        *_optional(sa.BigInteger, "created_us"),
     )
+    op.create_table("vectors", *_key(sa.String, "user_id", "gif_id", "extractor"), *_required(sa.LargeBinary, "vector"))
     op.create_table(
         "users",
-        sa.Column("number", sa.Integer, primary_key=True),
-        sa.Column("user_id", sa.String, nullable=False, unique=True),
-        sa.Column("erased_us", sa.BigInteger),
-        sa.Column("revision", sa.Integer, nullable=False),
-        sa.Column("stale", sa.Boolean, nullable=False),
-        sa.Column("change", sa.BigInteger, nullable=False, index=True),
-        sa.Column("model", sa.String),
-        sa.Column("z_h", sa.LargeBinary),
-        sa.Column("state", sa.LargeBinary),
+        *_key(sa.BigInteger, "number"),
+        *_required(sa.String, "user_id"),
+        *_required(sa.BigInteger, "revision", "rewritten_tick"),
+        *_optional(sa.BigInteger, "erased_us"),
+        sa.UniqueConstraint("user_id"),
     )
-    op.create_index(
-        "ix_users_stale", "users", ["stale"], sqlite_where=sa.text("stale = 1"), postgresql_where=sa.text("stale")
+    op.create_table(
+        "encodings",
+        *_key(sa.BigInteger, "user_number", "edition"),
+        *_required(sa.BigInteger, "revision", "written_tick"),
+        *_optional(sa.Double, "length"),
+        *_optional(sa.LargeBinary, "z_h", "state"),
     )
+    op.create_table("garbage", *_key(sa.String, "content"))
+    op.create_table("outbox", *_key(sa.BigInteger, "number"), *_required(sa.String, "video_id", "event"))
+    op.create_table(
+        "notes", *_key(sa.String, "kind", "name"), *_required(sa.String, "value"), *_required(sa.BigInteger, "at_us")
+    )
+    for table, name, columns in (
+        ("videos", "earlier", ["earlier"]),
+        ("videos", "content", ["content"]),
+        ("videos", "prepared_tick", ["prepared_tick"]),
+        ("videos", "inbox", ["status", "backfill", "at_us"]),
+        ("gifs", "video_id", ["video_id"]),
+        ("gifs", "written", ["user_id", "written_tick"]),
+        ("users", "revision", ["revision", "number"]),
+        ("encodings", "written", ["edition", "written_tick", "user_number"]),
+        ("outbox", "video_id", ["video_id"]),
+    ):
+        op.create_index(f"ix_{table}_{name}", table, columns)
+    if op.get_bind().dialect.name == "postgresql":  # Floats do not compress, and trying is slow.
+        for table, column in (("vectors", "vector"), ("encodings", "z_h"), ("encodings", "state")):
+            op.execute(f"ALTER TABLE {table} ALTER {column} SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160)")

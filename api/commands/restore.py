@@ -1,0 +1,21 @@
+"""Fill a new data folder or database from a backup."""
+
+import argparse
+
+from reelpick.commands.common import add_settings
+from reelpick.schemas.settings import Settings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("place", metavar="BACKUP", help="a folder, or a URI such as s3://bucket/prefix")
+    add_settings(parser, "storage")
+
+
+def run(options: argparse.Namespace) -> int:
+    from reelpick.storage.backup import restore
+    from reelpick.storage.bucket import open_bucket
+    from reelpick.storage.store import Store
+
+    restore(open_bucket(options.place), Store.create(Settings.read(vars(options))))
+    print("restored")
+    return 0

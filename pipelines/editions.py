@@ -1,0 +1,88 @@
+"""Editions at work in one process. An answer comes from one of them throughout, so versions never mix."""
+
+import threading
+from collections.abc import Callable, Collection
+from typing import TypeVar
+
+from reelpick.models.base import State
+from reelpick.pipelines.catalogue import Catalogue, MissingFeaturesError
+from reelpick.pipelines.history import HistoryEncoder
+from reelpick.pipelines.scorer import Scorer
+from reelpick.schemas.editions import Description
+from reelpick.schemas.features import FeatureSpec
+from reelpick.storage.index import UserIndex
+from reelpick.storage.library import features_name, state_name
+from reelpick.storage.store import Store
+
+T = TypeVar("T")
+
+
+def load_scorer(store: Store, name: str | None, spec: FeatureSpec, device: str = "cpu") -> Scorer:
+    """A model that the registry keeps, or the untrained one."""
+    if name is None:
+        return Scorer.load(None, spec, device)
+    with store.registry.model(name) as folder:
+        return Scorer.load(folder, spec, device)
+
+
+def file_names(description: Description) -> set[str]:
+    """Of the files that an edition may keep beside a video."""
+    return {features_name(description.spec.extractor), *map(state_name, description.versions)}
+
+
+class Edition:
+    def __init__(self, store: Store, number: int, device: str) -> None:
+        self.number, self.description = number, store.registry.describe(number)
+        spec = self.description.spec
+        self.scorer = load_scorer(store, self.description.model, spec, device)
+        categories = {key: load_scorer(store, name, spec, device) for key, name in self.description.categories.items()}
+        self.catalogue = Catalogue(store, number, self.scorer, categories)
+        self.histories = HistoryEncoder(store.encodings, number, self.catalogue, self.scorer)
+        self.index = UserIndex(store.database, number, self.scorer.no_history["z_h"].shape[1])  # Filled on first use.
+
+
+class Editions:
+    def __init__(self, store: Store, device: str = "cpu") -> None:
+        self._store, self._device = store, device
+        self._loaded: dict[int, Edition] = {}
+        self._lock = threading.Lock()
+
+    def get(self, number: int) -> Edition:
+        if (edition := self._loaded.get(number)) is None:
+            with self._lock:
+                edition = self._loaded.get(number) or Edition(self._store, number, self._device)
+                self._loaded[number] = edition
+        return edition
+
+    def live(self) -> Edition:
+        return self.get(self._store.registry.pointers().live)
+
+    def follow(self) -> list[Edition]:
+        """The live edition, then any candidate, loaded ahead of its first request. Others leave memory."""
+        pointers = self._store.registry.pointers()
+        wanted = [self.get(number) for number in (pointers.live, pointers.candidate) if number]
+        with self._lock:
+            self._loaded = {edition.number: edition for edition in wanted}
+        return wanted
+
+    def answer(self, user_id: str, work: Callable[[Edition, State | None], T]) -> T:
+        """Work with the live edition and the user's state in it. If that is retired midway, start again."""
+        while True:
+            head = self._store.encodings.look_up(user_id)
+            edition = self.get(head.live)
+            try:
+                return work(edition, edition.histories.state(user_id, head))
+            except MissingFeaturesError:
+                if self.live().number == edition.number:
+                    raise
+
+    def update(self, user_ids: Collection[str]) -> Edition:
+        """Make these users' z_h durable in the live edition, and give that."""
+        while True:
+            edition = self.live()
+            try:
+                edition.histories.update(user_ids)
+                return edition
+            except MissingFeaturesError:
+                if self.live().number == edition.number:
+                    raise

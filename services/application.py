@@ -1,0 +1,53 @@
+"""The Ray Serve application. A Serve config names `reelpick.services.application:build`."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import torch
+from ray import serve
+
+from reelpick.models.backbone import gpu_share
+from reelpick.schemas.errors import ReelpickError
+from reelpick.schemas.settings import Settings
+from reelpick.services.access import Access
+from reelpick.services.deployments import DRAIN_S, Consumer, Detector, Extractor, Renderer
+from reelpick.services.scaling import by_backlog
+from reelpick.services.startup import prepare
+
+QUIET = {"log_level": "WARNING", "enable_access_log": False}
+_SCALING = {"upscale_delay_s": 5, "downscale_delay_s": 300, "metrics_interval_s": 2, "look_back_period_s": 10}
+
+
+def build(args: Mapping[str, Any]) -> Any:
+    """`args` are the options of `reelpick serve`, with underscores. Variables supply the rest."""
+    if unknown := set(args) - {option.name for option in fields(Settings)}:
+        raise ReelpickError(f"unknown options in the Serve config's args: {', '.join(sorted(unknown))}")
+    settings = Settings.read(args).with_absolute_paths()
+    return bind(settings, prepare(settings, may_make_data=False))
+
+
+def bind(settings: Settings, access: Access) -> Any:
+    """No deployment reserves CPUs, so that any number of them fits on a small machine."""
+
+    def deploy(kind: type, gpus: float, **count: Any) -> Any:
+        return serve.deployment(
+            kind,
+            max_ongoing_requests=256,
+            ray_actor_options={"num_cpus": 0, "num_gpus": gpus},
+            graceful_shutdown_wait_loop_s=0.2,
+            graceful_shutdown_timeout_s=3 * DRAIN_S,
+            logging_config=QUIET,
+            **count,
+        )
+
+    least, most, gpus = settings.extractors, max(settings.extractors, settings.max_extractors), settings.extractor_gpus
+    if gpus < 0:
+        gpus = gpu_share(most) if torch.cuda.is_available() else 0
+    scaling = _SCALING | {"min_replicas": least, "max_replicas": most, "policy": {"policy_function": by_backlog}}
+    count: dict[str, Any] = {"autoscaling_config": scaling} if most > least else {"num_replicas": least}
+    others = [deploy(Renderer, 0, num_replicas=settings.renderers), deploy(Extractor, gpus, **count)]
+    if settings.kafka:
+        others.append(deploy(Consumer, settings.consumer_gpus, num_replicas=settings.consumers))
+    detector = deploy(serve.ingress()(Detector), settings.detector_gpus, num_replicas=settings.detectors)
+    return detector.bind(settings, access, *(deployment.bind(settings) for deployment in others))

@@ -1,0 +1,1 @@
+"""Kafka: Avro framing, connections, the consumer and dead letters."""

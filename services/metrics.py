@@ -1,0 +1,42 @@
+"""`/metrics` for the whole service, whichever replica is asked: each leaves its figures in the database."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.registry import Collector
+
+from reelpick.pipelines.telemetry import REGISTRY
+from reelpick.storage.outbox import count
+from reelpick.storage.store import Store
+
+REPORT_EVERY_S = 5.0
+_GONE_AFTER_S = 4 * REPORT_EVERY_S
+
+
+def report(store: Store, replica: str) -> None:
+    store.notes.put("metrics", replica, generate_latest(REGISTRY).decode(), lifetime_s=_GONE_AFTER_S)
+
+
+def exposition(store: Store) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Everyone(store))
+    return generate_latest(registry)
+
+
+class _Everyone(Collector):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def collect(self) -> Iterator[Metric]:
+        store, merged = self._store, dict[str, Metric]()
+        for replica, text in store.notes.recent("metrics", _GONE_AFTER_S).items():
+            for family in text_string_to_metric_families(text):
+                whole = merged.setdefault(family.name, Metric(family.name, family.documentation, family.type))
+                for sample in family.samples:
+                    whole.add_sample(sample.name, sample.labels | {"replica": replica}, sample.value)
+        yield from merged.values()
+        yield GaugeMetricFamily("reelpick_backlog_videos", "Videos that wait for an extractor", store.jobs.backlog())
+        yield GaugeMetricFamily("reelpick_gifs_waiting", "GIFs whose video is not ready", store.users.count_waiting())
+        yield GaugeMetricFamily("reelpick_outbox_events", "Results not yet published", count(store.database))

@@ -1,0 +1,35 @@
+"""Results that were committed with their video, and wait to be published."""
+
+from collections.abc import Callable
+
+from sqlalchemy import delete, func, select, tuple_
+
+from reelpick.schemas.events import HighlightsReady
+from reelpick.storage.database import Database
+from reelpick.storage.tables import outbox
+
+_PAGE = 200
+
+
+def drain(database: Database, publish: Callable[[list[HighlightsReady]], object]) -> bool:
+    """Publish the oldest, then forget them. One replica does so at a time, to keep each video's in order."""
+    oldest = select(outbox).order_by(outbox.c.number).limit(_PAGE)
+    with database.read() as connection:
+        if connection.execute(oldest.limit(1)).first() is None:
+            return False
+    with database.exclusive("outbox", wait=False) as held:
+        if not held:
+            return False
+        with database.read() as connection:
+            rows = connection.execute(oldest).all()
+        publish([HighlightsReady.model_validate_json(row.event) for row in rows])
+        # A deletion may have freed a number for another event meanwhile.
+        sent = tuple_(outbox.c.number, outbox.c.event).in_([(row.number, row.event) for row in rows])
+        with database.write() as (connection, _):
+            connection.execute(delete(outbox).where(sent))
+    return True
+
+
+def count(database: Database) -> int:
+    with database.read() as connection:
+        return connection.execute(select(func.count()).select_from(outbox)).scalar_one()
