@@ -24,7 +24,7 @@ bench: EXTRA := bench
 demo: install
 	$(ISOLATE) $(BIN)/python examples/demo.py $${DEMO_VIDEO:+--video="$$DEMO_VIDEO"}
 
-test: install .venv/kafka
+test: install .venv/kafka .venv/rayservices.yaml
 	$(ISOLATE) $(BIN)/python -m pytest
 
 lint: install
@@ -35,11 +35,15 @@ lint: install
 # Installs the peers that benchmarks/ compares against.
 bench: install .venv/kafka
 
-# The broker for tests. Where it cannot be fetched, they say that they were skipped.
+# For tests: a Kafka broker, and KubeRay's schema. Where one cannot be fetched, its tests say that they were skipped.
 .venv/kafka: tests/pom.xml | $(BIN)/uv
 	rm -rf $@ $@.partial
 	-mvn --quiet --batch-mode --file $< dependency:copy-dependencies -DoutputDirectory="$(CURDIR)/$@.partial" \
 	    && mv $@.partial $@
+
+KUBERAY := github.com/ray-project/kuberay/ray-operator@v1.5.0
+.venv/rayservices.yaml: | $(BIN)/uv
+	-go mod download $(KUBERAY) && cp "$$(go env GOMODCACHE)/$(KUBERAY)/config/crd/bases/ray.io_rayservices.yaml" $@
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -1,11 +1,13 @@
 """Ready videos as one edition sees them, loaded from the library and kept in memory."""
 
 import threading
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from cachetools import LRUCache, cached
 from safetensors import SafetensorError
 
+from reelpick.media.threads import in_order
 from reelpick.models.base import State
 from reelpick.pipelines.rank import EncodedVideo
 from reelpick.pipelines.scorer import Scorer
@@ -16,6 +18,7 @@ from reelpick.storage.library import features_name, state_name
 from reelpick.storage.store import Store
 
 _FEATURE_BYTES, _VIDEO_BYTES = 2**29, 2**30
+_READS_AT_ONCE = 32
 
 
 class MissingFeaturesError(Exception):
@@ -29,12 +32,23 @@ class Catalogue:
         self._store, self._edition = store, edition
         self._scorer = scorer
         self._categories = categories
-        self._features = cached(LRUCache(_FEATURE_BYTES, _features_size), lock=threading.Lock())(self._read)
+        self._in_memory: LRUCache[str, VideoFeatures] = LRUCache(_FEATURE_BYTES, _features_size)
+        self._features = cached(self._in_memory, key=str, lock=threading.Lock())(self._read)
         self._videos = cached(LRUCache(_VIDEO_BYTES, _size), lock=threading.Lock())(self._load)
 
     def features(self, content: str) -> VideoFeatures:
         features: VideoFeatures = self._features(content)
         return features
+
+    def each_features(self, contents: Collection[str]) -> Iterator[tuple[str, VideoFeatures]]:
+        """In any order. An object store is slow to answer, so is asked for several at once."""
+        far = [] if self._store.bucket.folder else [content for content in contents if content not in self._in_memory]
+
+        def read(content: str) -> Iterator[tuple[str, VideoFeatures]]:
+            yield content, self.features(content)
+
+        yield from ((content, self.features(content)) for content in set(contents).difference(far))
+        yield from in_order(read, far, _READS_AT_ONCE) if far else ()
 
     def load(self, content: str, category: str | None = None) -> EncodedVideo:
         video: EncodedVideo = self._videos(content, category if category in self._categories else None)

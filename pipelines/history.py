@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from cachetools import LRUCache, cached
@@ -19,6 +19,12 @@ from reelpick.storage.tables import Record
 _MEMORY_BYTES = 2**28
 _FROM_THE_START = -1
 T = TypeVar("T")
+
+
+class _Gif(NamedTuple):
+    gif_id: str
+    vector: NDArray[np.float32]
+    is_stored: bool
 
 
 def gif_status(gif: Record) -> str:
@@ -52,8 +58,8 @@ class HistoryEncoder:
     def _state(self, user_id: str, number: int, revision: int) -> State | None:
         if not self._scorer.model.averages_history and (data := self._encodings.state(self._edition, number, revision)):
             return load_state(data, self._scorer.device)
-        vectors = _persistently(lambda: self._vectors(self._gifs({user_id: _FROM_THE_START})[user_id]))
-        return self._scorer.encode_history(vectors) if vectors else None
+        gifs = _persistently(lambda: self._gifs({user_id: _FROM_THE_START}))[user_id]
+        return self._scorer.encode_history([gif.vector for gif in gifs]) if gifs else None
 
     def _encode_outdated(self, user_ids: Collection[str]) -> list[Encoding]:
         users = self._encodings.outdated(self._edition, user_ids) if user_ids else []
@@ -64,9 +70,9 @@ class HistoryEncoder:
     def _only_grew(self, user: Record) -> bool:
         return self._scorer.model.averages_history and user.encoded is not None and user.encoded >= user.rewritten_tick
 
-    def _encode(self, user: Record, gifs: Sequence[Record]) -> Encoding:
-        vectors, z_h, length, state = self._vectors(gifs), None, None, None
-        pooled = {gif.gif_id: vector.tobytes() for gif, vector in zip(gifs, vectors, strict=True) if not gif.vector}
+    def _encode(self, user: Record, gifs: Sequence[_Gif]) -> Encoding:
+        vectors, z_h, length, state = [gif.vector for gif in gifs], None, None, None
+        pooled = {gif.gif_id: gif.vector.tobytes() for gif in gifs if not gif.is_stored}
         if self._scorer.model.averages_history:
             terms: list[NDArray[np.floating]] = list(vectors)
             if self._only_grew(user) and user.z_h:
@@ -80,18 +86,19 @@ class HistoryEncoder:
             z_h, state = encoded["z_h"].cpu().numpy().tobytes(), dump_state(encoded)
         return Encoding(user.number, user.user_id, user.revision, z_h, length, state, pooled)
 
-    def _gifs(self, ticks: dict[str, int]) -> dict[str, list[Record]]:
-        by_user = defaultdict(list)
-        for gif in self._encodings.gifs_since(self._scorer.spec.extractor, ticks):
-            by_user[gif.user_id].append(gif)
+    def _gifs(self, ticks: dict[str, int]) -> dict[str, list[_Gif]]:
+        """Each user's, from after their tick. Those with no stored vector are pooled, a video at a time."""
+        rows = self._encodings.gifs_since(self._scorer.spec.extractor, ticks)
+        unpooled, pooled, by_user = defaultdict(list), dict[int, NDArray[np.float32]](), defaultdict(list)
+        for place, row in enumerate(rows):
+            if row.vector is None:
+                unpooled[row.content].append(place)
+        for content, features in self._catalogue.each_features(unpooled):
+            pooled |= {place: features.pool(rows[place].start_s, rows[place].end_s) for place in unpooled[content]}
+        for place, row in enumerate(rows):
+            vector = pooled[place] if row.vector is None else np.frombuffer(row.vector, np.float32)
+            by_user[row.user_id].append(_Gif(row.gif_id, vector, row.vector is not None))
         return by_user
-
-    def _vectors(self, gifs: Sequence[Record]) -> list[NDArray[np.float32]]:
-        features = self._catalogue.features
-        return [
-            np.frombuffer(gif.vector, np.float32) if gif.vector else features(gif.content).pool(gif.start_s, gif.end_s)
-            for gif in gifs
-        ]
 
 
 def _persistently(work: Callable[[], T]) -> T:

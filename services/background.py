@@ -35,12 +35,13 @@ class Background:
         """Call `step` again at once if it gives true, and otherwise after a pause, which doubles with each fault."""
 
         def loop() -> None:
+            faults = FAULTS.labels(name)
             pause_s, back_off_s = 0.0, _FIRST_BACK_OFF_S
             while not self._stopping.wait(pause_s):
                 try:
                     pause_s, back_off_s = 0 if step() else idle_s, _FIRST_BACK_OFF_S
                 except Exception:
-                    FAULTS.labels(name).inc()
+                    faults.inc()
                     log.warning("work will be tried again", extra={"work": name}, exc_info=True)
                     pause_s, back_off_s = back_off_s, min(2 * back_off_s, _LONGEST_BACK_OFF_S)
             if then:

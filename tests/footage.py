@@ -4,6 +4,7 @@ import io
 import os
 import shutil
 import subprocess
+import sys
 from fractions import Fraction
 from functools import cache
 from importlib.metadata import distribution
@@ -26,7 +27,7 @@ def missing(what):
 
 
 def require(program):
-    return shutil.which(program) or missing(program)
+    return shutil.which(program) or shutil.which(program, path=Path(sys.executable).parent) or missing(program)
 
 
 def ffmpeg(*arguments):

@@ -30,14 +30,13 @@ def command_of(process):
     return []
 
 
-def kill_family(process):
+def kill_family(pid):
     """A process that we started, and all that it started."""
-    if process.poll() is None:
-        family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+    with suppress(psutil.NoSuchProcess):
+        family = [parent := psutil.Process(pid), *parent.children(recursive=True)]
         for member in family:
             with suppress(psutil.NoSuchProcess):
                 member.kill()
-        process.wait()
         eventually(lambda: not any(map(is_alive, family)))
 
 

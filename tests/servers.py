@@ -44,7 +44,9 @@ class Server:
         assert self.process.poll() is None, log.read_text()[-3000:]
 
     def kill(self):
-        kill_family(self.process)
+        if self.process.poll() is None:
+            kill_family(self.process.pid)
+            self.process.wait()
 
     def answers(self):
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):

@@ -25,3 +25,8 @@ def committed(broker):
     """How many events the service's group has committed."""
     with closing(broker.consumer(broker.settings.kafka_group)) as consumer:
         return sum(consumer.committed(each) or 0 for each in partitions_of(broker, consumer, UPLOADS, GIFS, DELETIONS))
+
+
+def sent_so_far(broker):
+    with closing(broker.consumer(None)) as consumer:
+        return sum(consumer.end_offsets(partitions_of(broker, consumer, UPLOADS, GIFS, DELETIONS)).values())
