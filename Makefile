@@ -21,8 +21,10 @@ test lint: EXTRA := dev
 test: BACKBONES := facebook/dinov2-small timm/resnet18.a1_in1k microsoft/resnet-50
 bench: EXTRA := bench
 
+# A browser could not reach the page inside the wrapper's network, so a demo that stays on it runs without.
+demo: STAY ?= $(shell test -t 0 && echo 1)
 demo: install
-	$(ISOLATE) $(BIN)/python examples/demo.py $${DEMO_VIDEO:+--video="$$DEMO_VIDEO"}
+	$(if $(STAY),,$(ISOLATE)) $(BIN)/python examples/demo.py $(if $(STAY),--stay) $${DEMO_VIDEO:+--video="$$DEMO_VIDEO"}
 
 test: install .venv/kafka .venv/rayservices.yaml
 	$(ISOLATE) $(BIN)/python -m pytest

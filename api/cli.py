@@ -62,6 +62,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:  # Such as a full disk, or a file store that does not answer.
         complain(error)
         return 1
+    except Exception as error:
+        from reelpick.storage.database import OUTAGES
+
+        if not isinstance(error, OUTAGES):
+            raise
+        complain(f"the database is unavailable: {getattr(error, 'orig', error)}".partition("\n")[0])
+        return 1
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from reelpick.schemas.results import DEFAULT_LENGTH_S, DEFAULT_RATIO, DEFAULT_TOP, PreviewFormat, Result, Summary, Wish
 
 if TYPE_CHECKING:
-    from reelpick.models.base import State
     from reelpick.pipelines.rank import EncodedVideo
     from reelpick.pipelines.spans import Span
+    from reelpick.pipelines.viewer import Viewer
     from reelpick.schemas.features import VideoFeatures
 
 File = str | os.PathLike[str]
@@ -26,7 +26,7 @@ class History:
     """A user's GIFs, encoded once to ask about many videos."""
 
     model: str
-    state: "State | None"
+    viewer: "Viewer | None"
 
 
 class Detector:
@@ -85,11 +85,18 @@ class Detector:
         """Each file is a GIF or a clip that the user made, oldest first."""
         paths = [Path(files)] if isinstance(files, str | os.PathLike) else [Path(file) for file in files]
         self.names.protect(paths)
-        return self.encode_features(map(self.features, paths))
+        return self.encode_features([(os.fspath(path), self.features(path)) for path in paths])
 
-    def encode_features(self, clips: Iterable["VideoFeatures"]) -> History:
-        gifs = [clip.pool() for clip in clips]
-        return History(self.scorer.version, self.scorer.encode_history(gifs) if gifs else None)
+    def encode_features(self, clips: Sequence[tuple[str, "VideoFeatures"]]) -> History:
+        """Each comes with the name that `because` will give it."""
+        import numpy as np
+
+        from reelpick.pipelines.viewer import Viewer
+
+        names, gifs = [name for name, _ in clips], [clip.pool() for _, clip in clips]
+        return History(
+            self.scorer.version, Viewer(self.scorer.encode_history(gifs), names, np.stack(gifs)) if gifs else None
+        )
 
     def detect(
         self,
@@ -111,13 +118,13 @@ class Detector:
         path, folder, places = Path(video), Path(out or "."), itertools.count(1)
         user, encoded = self._user(history), self._video(path)
 
-        def preview(span: "Span") -> str | None:
+        def preview(_place: int, span: "Span") -> str | None:
             if out is None:
                 return None
             name = f"{self.names.stem(path, folder)}-{next(places)}.{format}"
             return save(folder / name, render_preview(path, span.start_s, span.end_s, format))
 
-        result = rank(self.scorer, os.fspath(video), encoded, user, wish, preview, with_curve=True)
+        (result,) = rank(self.scorer, [(os.fspath(video), encoded)], user, wish, preview, with_curve=True)
         if plot and result.curve:
             from reelpick.media.plot import draw_plot
 
@@ -140,8 +147,8 @@ class Detector:
         from reelpick.pipelines.summary import check_ratio, choose_shots
 
         check_ratio(ratio)
-        user, encoded = self._user(history), self._video(Path(video))
-        features = encoded.features
+        viewer, encoded = self._user(history), self._video(Path(video))
+        user, features = viewer.state if viewer else None, encoded.features
         scores = probability(self.scorer.score(encoded.state, user))
         spans = choose_shots(scores, features.step_s, features.duration_s, features.cuts, ratio)
         with saving(Path(out), [Path(video), *self.names.protected]) as partial:
@@ -152,12 +159,12 @@ class Detector:
             os.fspath(video), round(features.duration_s, 3), personalised, encoded.model, spans, os.fspath(out)
         )
 
-    def _user(self, history: History | File | Iterable[File] | None) -> "State | None":
+    def _user(self, history: History | File | Iterable[File] | None) -> "Viewer | None":
         if not isinstance(history, History):
             history = self.encode_history(history or ())
         if history.model != self.scorer.version:
             raise ValueError(f"this history was encoded by {history.model}, not by {self.scorer.version}")
-        return history.state
+        return history.viewer
 
     def _video(self, path: Path) -> "EncodedVideo":
         from reelpick.pipelines.rank import EncodedVideo

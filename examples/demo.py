@@ -1,22 +1,23 @@
-"""Start the service, upload real footage, and show two simulated users their own previews of one video.
+"""Start the service, upload real footage, and show two simulated users their own previews, then the web page.
 
 It uses only the HTTP API, so it is also a model of how a platform would call reelpick.
 """
 
 import argparse
-import html
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import distribution
 from pathlib import Path
+from urllib.parse import urlencode
 
 import av
 import httpx
@@ -33,6 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--video", type=Path, help="your own video, in place of the sample footage")
     parser.add_argument("--out", type=Path, default=Path("demo-output"))
+    parser.add_argument("--stay", action="store_true", default=sys.stdin.isatty(), help="go on serving the web page")
     options = parser.parse_args()
     video = options.video and options.video.expanduser()
     if video and not video.is_file():
@@ -45,23 +47,28 @@ def main() -> None:
             gifs = tastes_from(api, length_s)
         else:
             length_s, gifs = 3, sample_tastes(api, options.out)
-        cards = []
         for user, spans in gifs.items():
             for number, (video_id, start_s, end_s) in enumerate(spans):
                 span = {"video_id": video_id, "start_s": start_s, "end_s": end_s}
                 api.put(f"/v1/users/{user}/gifs/{number}", json=span).raise_for_status()
+        for user, spans in gifs.items():
             best = highlights(api, user, length_s)[0]
             path = options.out / f"{user}.gif"
             path.write_bytes(api.get(best["preview"]).raise_for_status().content)
             made = ", ".join(f"{video_id} {start_s:g} to {end_s:g} s" for video_id, start_s, end_s in spans)
-            caption = f"{user} cut {made}, and is shown {best['start_s']:g} to {best['end_s']:g} s"
-            print(f"{caption}: {path}")
-            cards.append(f'<figure><img src="{path.name}" alt=""><figcaption>{html.escape(caption)}</figure>')
+            print(f"{user} cut {made}, and is shown {best['start_s']:g} to {best['end_s']:g} s: {path}")
+        if options.stay:
+            stay_on_the_page(api, list(gifs))
+        else:
+            print("The web page is served when this runs in a terminal, or with `make demo STAY=1`.")
 
-    page = options.out / "index.html"
-    head = '<!doctype html><meta charset="utf-8"><title>reelpick demo</title><body style="font-family: sans-serif">'
-    page.write_text(f"{head}<h1>One video, two simulated users</h1>{''.join(cards)}", encoding="utf-8")
-    print(f"Open {page.resolve().as_uri()}")
+
+def stay_on_the_page(api: httpx.Client, users: list[str]) -> None:
+    link = {"token": api.headers["Authorization"].removeprefix("Bearer "), "video": "shown", "user": users}
+    print(f"\nOpen {api.base_url.join('/')}#{urlencode(link, doseq=True)}\nCtrl-C stops the service.", flush=True)
+    with suppress(KeyboardInterrupt):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        signal.pause()
 
 
 @contextmanager
@@ -72,8 +79,10 @@ def service(data: str) -> Iterator[httpx.Client]:
     command = [sys.executable, "-m", "reelpick.cli", "serve", f"--data={data}", f"--port={port}", "--dashboard-port=0"]
     command.append("--log-level=warning")
     print("Starting the service", flush=True)
-    environment = os.environ | {"REELPICK_TOKEN": token, "REELPICK_HOST": "127.0.0.1", "REELPICK_PUBLIC_URL": ""}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+    # None of a real service's settings, such as its database, may reach the demo's.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("REELPICK_")}
+    environment |= {"REELPICK_TOKEN": token}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True, process_group=0) as process:
         try:
             if not any("is ready" in line for line in process.stdout):
                 sys.exit("The service did not start.")
@@ -91,7 +100,7 @@ def upload(api: httpx.Client, video_id: str, path: Path) -> float:
     """Wait until it is ready, and give its duration."""
     print(f"Uploading {path.name}", flush=True)
     with path.open("rb") as file:
-        video = api.put(f"/v1/videos/{video_id}", content=file).json()
+        video = api.put(f"/v1/videos/{video_id}", content=file, params={"recommendable": True}).json()
     while video.get("status") in ("queued", "processing"):
         time.sleep(0.1)
         video = api.get(f"/v1/videos/{video_id}").json()
@@ -120,6 +129,7 @@ def sample_tastes(api: httpx.Client, out: Path) -> Gifs:
     upload(api, "shown", montage)
     upload(api, "street", FOOTAGE / "bikes.mp4")
     upload(api, "cartoon", FOOTAGE / "bigbuckbunny.mp4")
+    upload(api, "car", FOOTAGE / "carphone_pristine.mp4")
     return {
         "street-fan": [("street", 7.5, 8.5), ("street", 8.5, 9.6)],
         "cartoon-fan": [("cartoon", 0.0, 1.0), ("cartoon", 1.0, 2.0)],

@@ -1,7 +1,7 @@
 """The interface of every model: scoring in three parts, each run only when its own input changes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -63,6 +63,7 @@ class HighlightModel(nn.Module, ABC):
     recipe: ClassVar[Recipe]
     works_untrained: ClassVar[bool] = False
     learns_video: ClassVar[bool] = True  # Whether `encode_video` has weights.
+    heeds_crowd: ClassVar[bool] = False
     personalises: bool = True
     # Whether z_h is `mean_history`, which one more GIF updates without the rest being read.
     averages_history: bool = True
@@ -81,6 +82,14 @@ class HighlightModel(nn.Module, ABC):
 
         The crowd changes without the video changing, so the caller adds it to the state, as "crowd".
         """
+
+    def score_many(self, videos: Sequence[State], user: State) -> list[tuple[Tensor, Tensor]]:
+        """For one user, each video's logits (steps,) and each voter's votes (voters, steps), if the model has any."""
+        return [(logits := self.score(video, user)[0], logits.new_zeros(0, len(logits))) for video in videos]
+
+    def condense(self, user: State) -> State:
+        """One user's state, made cheaper to score. With votes, "voters" gives the GIF that stands for each."""
+        return user
 
     def forward(self, videos: Videos | State, histories: Histories, crowd: Tensor | None = None) -> Tensor:
         video = self.encode_video(videos) if isinstance(videos, Videos) else videos
@@ -104,6 +113,17 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     """(batch, items, width) to (batch, 1, width). Zero where there are no items."""
     weights = mask[..., None].to(values.dtype)
     return (values * weights).sum(1, keepdim=True) / weights.sum(1, keepdim=True).clamp_min(1)
+
+
+def stack(states: Sequence[State], names: Iterable[str]) -> State:
+    """One batch from states of one item each, padded with zeros, which is also what a mask has there."""
+    return {name: _join([state[name] for state in states]) for name in names}
+
+
+def _join(items: list[Tensor]) -> Tensor:
+    if len({item.shape for item in items}) == 1:
+        return torch.cat(items) if len(items) > 1 else items[0]
+    return nn.utils.rnn.pad_sequence([item[0] for item in items], batch_first=True)
 
 
 def mean_history(histories: Histories) -> Tensor:

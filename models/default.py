@@ -22,7 +22,9 @@ from reelpick.models.base import (
     masked_mean,
     mean_history,
     set_divergence,
+    stack,
 )
+from reelpick.models.clusters import gather
 from reelpick.models.memory import GifMemory
 from reelpick.schemas.features import FeatureSpec
 
@@ -38,6 +40,10 @@ _APPEAL_WEIGHT = 0.05
 _CATEGORY_WEIGHT = 0.5  # Beside a history, of a model that was trained for the video's category.
 _FLAW = 20.0  # In logits. A flaw outweighs anything else that can be said for a step.
 _VOTE_FLOOR = 0.02
+_VOTE_ALONE_UP_TO, _GROUPS = 64, 32
+# With a history and without. There, one other user's cut outweighs motion and novelty.
+_CROWD_WEIGHTS = 0.5, 2.0
+_CROWD_FLOOR = 0.05
 # Embeddings closer than this differ by noise, which must not be scaled up into a direction.
 _LEAST_DIFFERENCE = 0.05
 _PROTOTYPES = 256
@@ -50,6 +56,7 @@ class DefaultModel(HighlightModel):
     recipe = Recipe(learning_rate=1e-3, epochs=10, patience=2, batch_size=32, cpu_chunk=16)
     works_untrained = True
     learns_video = False
+    heeds_crowd = True
 
     def __init__(self, spec: FeatureSpec, without: Sequence[str] = ()) -> None:
         """`without` names `PARTS` to leave out, to measure what they earn."""
@@ -106,26 +113,57 @@ class DefaultModel(HighlightModel):
         trust = masked_mean(familiar, histories.mask)[:, 0].square()
         gamma, delta = (self.affine(z_h) * trust * _AFFINE_PACE).chunk(2, 1)
         gifs = histories.gifs + self.parts["memory"] * trust[:, None] * also
-        return {"z_h": z_h, "gamma": z_h + gamma, "delta": delta, "gifs": gifs, "mask": histories.mask}
+        return {"z_h": z_h, "gamma": z_h + gamma, "delta": delta, "gifs": gifs, "say": histories.mask.to(gifs.dtype)}
+
+    def condense(self, user: State) -> State:
+        """A long history votes in groups of GIFs that look alike, each with the say of all its members."""
+        gifs = user["gifs"][0]
+        if len(gifs) <= _VOTE_ALONE_UP_TO:
+            return user | {"voters": torch.arange(len(gifs))[None]}
+        directions = functional.normalize(gifs, dim=1)
+        centres, owners = gather(directions, _GROUPS)
+        members = functional.one_hot(owners).T.to(gifs.dtype)
+        typical = (centres @ directions.T + 2 * members).argmax(1)
+        say = members.sum(1)
+        lengths = members @ gifs.norm(dim=1) / say
+        return user | {"gifs": (centres * lengths[:, None])[None], "say": say[None], "voters": typical[None]}
 
     def score(self, video: State, user: State) -> Tensor:
-        count = user["mask"].sum(1, keepdim=True)
+        rows, shift = self._ask(video, user)
+        return self._count(video, user, rows @ video["keys"].mT, shift)[0]
+
+    def score_many(self, videos: Sequence[State], user: State) -> list[tuple[Tensor, Tensor]]:
+        """As one batch, but for the keys: copying those would take longer than all the rest."""
+        batch = stack(videos, videos[0].keys() - {"keys", "appeal"})
+        rows, shift = self._ask(batch, user)
+        lengths = [video["keys"].shape[1] for video in videos]
+        products = [{"": functional.linear(video["keys"], own)} for video, own in zip(videos, rows, strict=True)]
+        logits, votes = self._count(batch, user, stack(products, [""])[""].mT, shift)
+        return [(logits[at, :length], votes[at, :, :length]) for at, length in enumerate(lengths)]
+
+    def _ask(self, video: State, user: State) -> tuple[Tensor, Tensor]:
+        """What to multiply the keys by: a row for each GIF, then one for T-AIN, whose shift comes with it."""
         queries = functional.normalize(user["gifs"] - video["centre"], dim=2, eps=_LEAST_DIFFERENCE)
-        likeness = queries @ video["keys"].transpose(1, 2) / _VOTE_TEMPERATURE
-        votes = likeness.masked_fill(~video["mask"][:, None], -1e4).softmax(2)
-        share = (user["mask"][:, None].to(votes.dtype) @ votes).transpose(1, 2) / count.clamp_min(1)[..., None]
+        # The normalisation is folded into gamma and delta, so that a video's state holds its keys only once.
+        gamma = user["gamma"] * video["scale"]
+        weight, shift = tain.fold(gamma, user["delta"] - gamma * video["mean"], self.readout)
+        return torch.cat([queries, weight], 1), shift
+
+    def _count(self, video: State, user: State, products: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and the votes (batch, gifs, steps)."""
+        likeness, modulated = products[:, :-1] / _VOTE_TEMPERATURE, (products[:, -1:] + shift).mT
+        votes, count = likeness.masked_fill(~video["mask"][:, None], -1e4).softmax(2), user["say"].sum(1, keepdim=True)
+        share = (user["say"][:, None] @ votes).mT / count.clamp_min(1)[..., None]
         # How many times an even share of the votes each step gets.
         voted = (share * video["mask"].sum(1)[:, None, None] + _VOTE_FLOOR).log()
         voted = voted * (self.parts["votes"] * (_SCALAR_PACE * self.vote_weight).exp())
-        # The normalisation is folded into gamma and delta, so that a video's state holds its keys only once.
-        gamma = user["gamma"] * video["scale"]
-        modulated = tain.modulate(video["keys"], gamma, user["delta"] - gamma * video["mean"], self.readout)
         personal = smoothing.smooth(voted + self.parts["t-ain"] * modulated, video["weights"])[..., 0]
         logits = torch.where(count > 0, personal + video["prior"], video["generic"])
         logits = logits + (self.position * (_SCALAR_PACE * self.parts["position"]))[video["place"]]
         if "crowd" in video:
-            logits = logits + video["crowd"] * (self.crowd_weight * (_SCALAR_PACE**2 * self.parts["crowd"]))
-        return logits
+            weight = torch.where(count > 0, *_CROWD_WEIGHTS) * (_SCALAR_PACE * self.crowd_weight).exp()
+            logits = logits + self.parts["crowd"] * weight * (video["crowd"] / _CROWD_FLOOR).log1p()
+        return logits, votes
 
     def loss(self, batch: Batch) -> Tensor:
         """The set-based loss of Xu et al., over the whole video: only the order within a video matters."""

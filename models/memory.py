@@ -2,7 +2,8 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+
+from reelpick.models.clusters import k_means
 
 _ROUNDS = 10
 _TEMPERATURE = 0.03
@@ -21,11 +22,7 @@ class GifMemory(nn.Module):
         self.also = nn.Parameter(torch.zeros(size, width))
 
     def prime(self, gifs: Tensor) -> None:
-        """Spherical k-means."""
-        centres = gifs[torch.randperm(len(gifs))[: len(self.prototypes)]]
-        for _ in range(_ROUNDS if len(gifs) else 0):
-            owners = (gifs @ centres.T).argmax(1)
-            centres = functional.normalize(torch.zeros_like(centres).index_add(0, owners, gifs), dim=1)
+        centres, _ = k_means(gifs, gifs[torch.randperm(len(gifs))[: len(self.prototypes)]], _ROUNDS)
         self.prototypes[: len(centres)] = centres
 
     def forward(self, gifs: Tensor) -> tuple[Tensor, Tensor]:

@@ -29,8 +29,12 @@ def statistics(activations: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
 def modulate(normalised: Tensor, gamma: Tensor, delta: Tensor, layer: nn.Linear) -> Tensor:
     """`layer(normalised * gamma + delta)`: T-AIN and the 1x1 convolution that always follows it.
 
-    Gamma and delta are (batch, channels). Folding them into the few outputs saves a pass over the video.
+    Gamma and delta are (batch, channels).
     """
-    weight = layer.weight
-    shift = functional.linear(delta, weight, layer.bias)
-    return torch.baddbmm(shift[:, :, None], weight * gamma[:, None], normalised.mT).mT
+    weight, shift = fold(gamma, delta, layer)
+    return torch.baddbmm(shift, weight, normalised.mT).mT
+
+
+def fold(gamma: Tensor, delta: Tensor, layer: nn.Linear) -> tuple[Tensor, Tensor]:
+    """One weight (batch, outputs, channels) and shift (batch, outputs, 1) for both steps, which saves a pass."""
+    return layer.weight * gamma[:, None], functional.linear(delta, layer.weight, layer.bias)[:, :, None]

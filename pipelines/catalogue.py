@@ -1,14 +1,13 @@
 """Ready videos as one edition sees them, loaded from the library and kept in memory."""
 
-import threading
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
-from cachetools import LRUCache, cached
 from safetensors import SafetensorError
 
 from reelpick.media.threads import in_order
 from reelpick.models.base import State
+from reelpick.pipelines.memo import Memo
 from reelpick.pipelines.rank import EncodedVideo
 from reelpick.pipelines.scorer import Scorer
 from reelpick.schemas.errors import InputError
@@ -32,17 +31,15 @@ class Catalogue:
         self._store, self._edition = store, edition
         self._scorer = scorer
         self._categories = categories
-        self._in_memory: LRUCache[str, VideoFeatures] = LRUCache(_FEATURE_BYTES, _features_size)
-        self._features = cached(self._in_memory, key=str, lock=threading.Lock())(self._read)
-        self._videos = cached(LRUCache(_VIDEO_BYTES, _size), lock=threading.Lock())(self._load)
+        self._features = Memo[str, VideoFeatures](_FEATURE_BYTES, _features_size)
+        self._videos = Memo[tuple[str, str | None], EncodedVideo](_VIDEO_BYTES, _size)
 
     def features(self, content: str) -> VideoFeatures:
-        features: VideoFeatures = self._features(content)
-        return features
+        return self._features.get(content, lambda: self._read(content))
 
     def each_features(self, contents: Collection[str]) -> Iterator[tuple[str, VideoFeatures]]:
         """In any order. An object store is slow to answer, so is asked for several at once."""
-        far = [] if self._store.bucket.folder else [content for content in contents if content not in self._in_memory]
+        far = [] if self._store.bucket.folder else [content for content in contents if content not in self._features]
 
         def read(content: str) -> Iterator[tuple[str, VideoFeatures]]:
             yield content, self.features(content)
@@ -51,8 +48,16 @@ class Catalogue:
         yield from in_order(read, far, _READS_AT_ONCE) if far else ()
 
     def load(self, content: str, category: str | None = None) -> EncodedVideo:
-        video: EncodedVideo = self._videos(content, category if category in self._categories else None)
-        return video
+        key = content, category if category in self._categories else None
+        return self._videos.get(key, lambda: self.encode(content, self.features(content), category))
+
+    def forget_erased(self) -> None:
+        def in_use(keys: list[tuple[str, str | None]]) -> list[tuple[str, str | None]]:
+            contents = self._store.videos.in_use([content for content, _ in keys])
+            return [key for key in keys if key[0] in contents]
+
+        self._features.keep_only(self._store.videos.in_use)
+        self._videos.keep_only(in_use)
 
     def stored_features(self, content: str) -> VideoFeatures | None:
         name = features_name(self._scorer.spec.extractor)
@@ -72,9 +77,6 @@ class Catalogue:
             self._store.jobs.requeue(content, self._edition)
             raise MissingFeaturesError(content)
         return features
-
-    def _load(self, content: str, category: str | None) -> EncodedVideo:
-        return self.encode(content, self.features(content), category)
 
     def _state(self, content: str, features: VideoFeatures, scorer: Scorer) -> State:
         with suppress(FileNotFoundError, SafetensorError):

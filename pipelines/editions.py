@@ -2,17 +2,22 @@
 
 import threading
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import TypeVar
 
-from reelpick.models.base import State
 from reelpick.pipelines.catalogue import Catalogue, MissingFeaturesError
+from reelpick.pipelines.crowd import Crowds
+from reelpick.pipelines.feed import Recommender
 from reelpick.pipelines.history import HistoryEncoder
 from reelpick.pipelines.scorer import Scorer
+from reelpick.pipelines.viewer import Viewer
 from reelpick.schemas.editions import Description
+from reelpick.schemas.errors import ReelpickError
 from reelpick.schemas.features import FeatureSpec
-from reelpick.storage.index import UserIndex
+from reelpick.storage.index import SceneIndex, UserIndex
 from reelpick.storage.library import features_name, state_name
 from reelpick.storage.store import Store
+from reelpick.storage.vector_index import Vectors
 
 T = TypeVar("T")
 
@@ -38,7 +43,10 @@ class Edition:
         categories = {key: load_scorer(store, name, spec, device) for key, name in self.description.categories.items()}
         self.catalogue = Catalogue(store, number, self.scorer, categories)
         self.histories = HistoryEncoder(store.encodings, number, self.catalogue, self.scorer)
-        self.index = UserIndex(store.database, number, self.scorer.no_history["z_h"].shape[1])  # Filled on first use.
+        # The indexes are filled on first use.
+        self.users = UserIndex(store.database, number, self.scorer.no_history["z_h"].shape[1], on_gpu=device != "cpu")
+        self.scenes = SceneIndex(store.database, spec.extractor, spec.width, on_gpu=device != "cpu")
+        self.crowds, self.recommender = Crowds(store, self.users), Recommender(self.scenes, store.crowds)
 
 
 class Editions:
@@ -60,21 +68,33 @@ class Editions:
     def follow(self) -> list[Edition]:
         """The live edition, then any candidate, loaded ahead of its first request. Others leave memory."""
         pointers = self._store.registry.pointers()
-        wanted = [self.get(number) for number in (pointers.live, pointers.candidate) if number]
+        wanted = [self.get(pointers.live)]
+        with suppress(ReelpickError, OSError):  # The promotion reports that.
+            wanted += [self.get(pointers.candidate)] if pointers.candidate else []
         with self._lock:
             self._loaded = {edition.number: edition for edition in wanted}
         return wanted
 
-    def answer(self, user_id: str, work: Callable[[Edition, State | None], T]) -> T:
-        """Work with the live edition and the user's state in it. If that is retired midway, start again."""
+    def answer(self, user_id: str, work: Callable[[Edition, Viewer | None], T]) -> T:
+        """Work with the live edition and the user as it sees them. If that is retired midway, start again."""
         while True:
             head = self._store.encodings.look_up(user_id)
             edition = self.get(head.live)
             try:
-                return work(edition, edition.histories.state(user_id, head))
+                return work(edition, edition.histories.viewer(user_id, head))
             except MissingFeaturesError:
                 if self.live().number == edition.number:
                     raise
+
+    def z_h(self, user_id: str) -> tuple[Edition, Vectors | None]:
+        edition, number = self.update([user_id]), self._store.encodings.look_up(user_id).number
+        return edition, None if number is None else edition.users.z_h(number)
+
+    def forget_erased(self) -> None:
+        """What was deleted is never served from memory. This takes it out of there too."""
+        for edition in self.follow():
+            for keeper in (edition.catalogue, edition.histories, edition.crowds):
+                keeper.forget_erased()
 
     def update(self, user_ids: Collection[str]) -> Edition:
         """Make these users' z_h durable in the live edition, and give that."""

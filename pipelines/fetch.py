@@ -1,7 +1,9 @@
 """Read an upload's `uri`, and only from where the operator allowed."""
 
+import errno
 import os
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -17,6 +19,7 @@ _CHUNK = 2**20
 _TIMEOUT_S = 30
 _MOST_REDIRECTS = 5
 _WORTH_RETRYING = {408, 425, 429}
+_PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOTCONN}
 
 
 class Fetcher:
@@ -27,6 +30,7 @@ class Fetcher:
 
     def __init__(self, roots: Sequence[str]) -> None:
         self._roots = [_locate(root) for root in roots]
+        self._open_bucket = cache(open_bucket)
 
     def check(self, uri: str) -> Path | httpx.URL:
         place = _locate(uri)
@@ -37,9 +41,7 @@ class Fetcher:
     def read(self, uri: str) -> Iterator[bytes]:
         place = self.check(uri)
         if isinstance(place, Path):
-            with open_file(place) as file:
-                check_size(os.fstat(file.fileno()).st_size)
-                yield from iter(lambda: file.read(_CHUNK), b"")
+            yield from _read_file(place)
             return
         if place.scheme == "s3":
             yield from self._read_object(place)
@@ -52,7 +54,10 @@ class Fetcher:
     def _read_object(self, url: httpx.URL) -> Iterator[bytes]:
         """The root says how to connect. A uri has no say in that."""
         root = next(root for root in self._roots if isinstance(root, httpx.URL) and _is_under(url, root))
-        bucket, name = open_bucket(str(root.copy_with(path="/"))), url.path.lstrip("/")
+        try:
+            bucket, name = self._open_bucket(str(root.copy_with(path="/"))), url.path.lstrip("/")
+        except ReelpickError as error:  # No fault of this uri's.
+            raise OSError(str(error)) from None
         if (size := bucket.size(name)) is None:
             raise ReelpickError("there is no such object")
         check_size(size)
@@ -76,6 +81,18 @@ class Fetcher:
         raise ReelpickError("the uri redirects too many times")
 
 
+def _read_file(path: Path) -> Iterator[bytes]:
+    try:
+        file = open_file(path)
+    except ReelpickError as error:
+        if isinstance(error.__cause__, OSError) and error.__cause__.errno in _PASSING:
+            raise error.__cause__ from None
+        raise
+    with file:
+        check_size(os.fstat(file.fileno()).st_size)
+        yield from iter(lambda: file.read(_CHUNK), b"")
+
+
 def _locate(uri: str) -> Path | httpx.URL:
     try:
         parts = urlsplit(uri)
@@ -95,5 +112,5 @@ def _is_under(place: Path | httpx.URL, root: Path | httpx.URL) -> bool:
         return isinstance(place, Path) and isinstance(root, Path) and place.is_relative_to(root)
     # `path` is decoded, so this also catches dots that only the far server would resolve.
     climbs = any(part.partition(";")[0] == ".." for part in place.path.replace("\\", "/").split("/"))
-    same_server = (place.scheme, place.host, place.port) == (root.scheme, root.host, root.port)
+    same_server = (place.scheme, place.raw_host, place.port) == (root.scheme, root.raw_host, root.port)
     return same_server and not climbs and f"{place.path}/".startswith(root.path.rstrip("/") + "/")

@@ -1,17 +1,16 @@
 """Keep each user's z_h equal to a fresh encoding of their whole history, without decoding any video."""
 
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
-from reelpick.models.base import State
 from reelpick.pipelines.catalogue import Catalogue, MissingFeaturesError
+from reelpick.pipelines.memo import Memo
 from reelpick.pipelines.scorer import Scorer
+from reelpick.pipelines.viewer import Viewer
 from reelpick.storage.encodings import Encoding, EncodingStore
 from reelpick.storage.formats import dump_state, load_state
 from reelpick.storage.tables import Record
@@ -23,6 +22,7 @@ T = TypeVar("T")
 
 class _Gif(NamedTuple):
     gif_id: str
+    content: str
     vector: NDArray[np.float32]
     is_stored: bool
 
@@ -43,23 +43,28 @@ class HistoryEncoder:
         self._encodings, self._edition = encodings, edition
         self._catalogue = catalogue
         self._scorer = scorer
-        self._states = cached(LRUCache(_MEMORY_BYTES, _size), lock=threading.Lock())(self._state)
+        self._viewers = Memo[tuple[int, int], Viewer | None](_MEMORY_BYTES, _size)
 
-    def state(self, user_id: str, head: Record) -> State | None:
+    def viewer(self, user_id: str, head: Record) -> Viewer | None:
         """Reflects every event up to `head`, which `EncodingStore.look_up` gave. None with no usable history."""
-        state: State | None = None if head.number is None else self._states(user_id, head.number, head.revision)
-        return state
+        key = head.number, head.revision
+        return None if head.number is None else self._viewers.get(key, lambda: self._viewer(user_id, *key))
+
+    def forget_erased(self) -> None:
+        self._viewers.keep_only(lambda keys: self._encodings.revisions([number for number, _ in keys]))
 
     def update(self, user_ids: Collection[str]) -> None:
         """Make these users' z_h durable. One whose history changes meanwhile is left to whoever changed it."""
         if made := _persistently(lambda: self._encode_outdated(user_ids)):
             self._encodings.commit(self._edition, self._scorer.spec.extractor, made)
 
-    def _state(self, user_id: str, number: int, revision: int) -> State | None:
-        if not self._scorer.model.averages_history and (data := self._encodings.state(self._edition, number, revision)):
-            return load_state(data, self._scorer.device)
-        gifs = _persistently(lambda: self._gifs({user_id: _FROM_THE_START}))[user_id]
-        return self._scorer.encode_history([gif.vector for gif in gifs]) if gifs else None
+    def _viewer(self, user_id: str, number: int, revision: int) -> Viewer | None:
+        if not (gifs := _persistently(lambda: self._gifs({user_id: _FROM_THE_START}))[user_id]):
+            return None
+        vectors = [gif.vector for gif in gifs]
+        stored = None if self._scorer.model.averages_history else self._encodings.state(self._edition, number, revision)
+        state = load_state(stored, self._scorer.device) if stored else self._scorer.encode_history(vectors)
+        return Viewer(state, [gif.gif_id for gif in gifs], np.stack(vectors), number, {gif.content for gif in gifs})
 
     def _encode_outdated(self, user_ids: Collection[str]) -> list[Encoding]:
         users = self._encodings.outdated(self._edition, user_ids) if user_ids else []
@@ -97,7 +102,7 @@ class HistoryEncoder:
             pooled |= {place: features.pool(rows[place].start_s, rows[place].end_s) for place in unpooled[content]}
         for place, row in enumerate(rows):
             vector = pooled[place] if row.vector is None else np.frombuffer(row.vector, np.float32)
-            by_user[row.user_id].append(_Gif(row.gif_id, vector, row.vector is not None))
+            by_user[row.user_id].append(_Gif(row.gif_id, row.content, vector, row.vector is not None))
         return by_user
 
 
@@ -113,5 +118,5 @@ def _persistently(work: Callable[[], T]) -> T:
             missing.add(error.args)
 
 
-def _size(state: State | None) -> int:
-    return 1024 + sum(tensor.nbytes for tensor in (state or {}).values())
+def _size(viewer: Viewer | None) -> int:
+    return 1024 + (2 * viewer.vectors.nbytes + sum(tensor.nbytes for tensor in viewer.state.values()) if viewer else 0)

@@ -11,6 +11,7 @@ from typing import Any
 
 from reelpick.pipelines.editions import Edition, Editions, file_names
 from reelpick.pipelines.extract import FeatureSource
+from reelpick.pipelines.feed import scenes_of
 from reelpick.pipelines.fetch import Fetcher
 from reelpick.pipelines.rank import EncodedVideo, rank
 from reelpick.pipelines.telemetry import STAGES, VISIBLE
@@ -77,14 +78,24 @@ class Ingester:
 
     def _process(self, job: Job, check: Check) -> None:
         content, registry = job.video.content or self._fetch(job, check), self._store.registry
-        numbers = (job.live, job.candidate) if job.is_upload else (job.candidate,)
-        editions = [self._editions.get(number) for number in numbers if number]
-        videos = [self._prepare(edition, content, job.video.category, check) for edition in editions]
+        edition = self._editions.get(job.live if job.is_upload or job.candidate is None else job.candidate)
+        videos, complete = [self._prepare(edition, content, job.video.category, check)], True
+        if job.is_upload and job.candidate:
+            try:
+                videos.append(self._prepare(self._editions.get(job.candidate), content, job.video.category, check))
+            except _AbandonedError:
+                raise
+            except Exception:  # A faulty candidate must not hold up an upload. It is tried again as a job of its own.
+                complete = False
         if not job.is_upload:
             kept = (registry.describe(number) for number in registry.pointers()[1:] if number)
             self._store.library.prune(content, {name for description in kept for name in file_names(description)})
-        news = self._result(job, editions[0], videos[0]) if job.is_upload else None
-        if self._store.jobs.finish(job, videos[0].features, news) and job.is_upload:
+        news = self._result(job, edition, videos[0]) if job.is_upload else None
+        scenes = [
+            {"content": content, "extractor": video.features.extractor, "vectors": scenes_of(video.features).tobytes()}
+            for video in videos
+        ]
+        if self._store.jobs.finish(job, videos[0].features, scenes, news, complete=complete) and job.is_upload:
             log.info("video is ready", extra=_about(job))
             if not job.video.backfill:
                 VISIBLE.labels("upload").observe(time.time() - job.video.at_us / 1e6)
@@ -129,7 +140,7 @@ class Ingester:
         self._store.jobs.fail(job, reason, self._news(job, status="failed", reason=reason))
 
     def _result(self, job: Job, edition: Edition, video: EncodedVideo) -> HighlightsReady | None:
-        result = rank(edition.scorer, job.video.video_id, video, None, Wish(), lambda _: None)
+        (result,) = rank(edition.scorer, [(job.video.video_id, video)], None, Wish())
         spans = [ScoredSpan(start_s=each.start_s, end_s=each.end_s, score=each.score) for each in result.highlights]
         facts = {name: getattr(result, name) for name in ("model", "duration_s", "width", "height")}
         return self._news(job, status="ready", highlights=spans, **facts)
@@ -153,15 +164,17 @@ class Ingester:
     @contextmanager
     def _leased(self, job: Job) -> Iterator[Check]:
         """Renew the lease in the background, and give a check that raises once the job is outdated."""
-        done, lost = threading.Event(), threading.Event()
+        done, lost, progress = threading.Event(), threading.Event(), 0.0
 
         def renew() -> None:
-            while not done.wait(LEASE_S / 4):
+            while not done.wait(LEASE_S / 10):
                 with suppress(*OUTAGES):
-                    if not self._store.jobs.renew(job):
+                    if not self._store.jobs.renew(job, progress):
                         lost.set()
 
-        def check(*_progress: float) -> None:
+        def check(done_s: float = 0, total_s: float = 1) -> None:
+            nonlocal progress
+            progress = done_s / total_s
             if lost.is_set() or self.abandon.is_set():
                 raise _AbandonedError
 

@@ -4,10 +4,9 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from reelpick.pipelines.datasets import split_by_user
 from reelpick.pipelines.datasets.stored import read_stored, stored_materials
 from reelpick.pipelines.editions import load_scorer
 from reelpick.pipelines.evaluate import evaluate
@@ -22,7 +21,7 @@ from reelpick.storage.model_folder import read_card
 from reelpick.storage.store import Store
 
 UNTRAINED, NO_CATEGORIES = "untrained", "none"
-_MOST_EXAMPLES = 5000
+_MOST_USERS = 1000
 
 
 @dataclass(frozen=True)
@@ -91,11 +90,9 @@ def describe(store: Store, settings: Settings) -> Description:
 
 def compare(store: Store, live: Scorer, candidate: Scorer) -> Verdict:
     """By mAP, on the stored GIFs of the users whom `train --data` holds out."""
-    data, contents = read_stored(store)
-    if not data.examples:
+    held_out, contents = read_stored(store, _MOST_USERS)
+    if not held_out.examples:
         return Verdict(True, "not compared, since there were no GIFs")
-    held_out = split_by_user(data)[1]
-    held_out = replace(held_out, examples=held_out.examples[:_MOST_EXAMPLES])
     old, new = (
         evaluate(held_out, predict(held_out, stored_materials(store, contents, scorer.spec), scorer))
         .metrics["map"]

@@ -1,5 +1,6 @@
 """A model at work on one video and one user at a time."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from reelpick.storage.model_folder import load_model, read_card
 
 # Raise this, and migrate the encodings, when a change to a model's code makes stored states differ from fresh ones.
 _CODE = 1
+
+Steps = NDArray[np.float32]
 
 
 def preset_for(model: str | Path | None, name: str | None, backbone: str | None) -> Preset:
@@ -53,7 +56,8 @@ class Scorer:
     def encode_history(self, gifs: Sequence[NDArray[np.float32]]) -> State:
         """From each GIF's pooled features, oldest first."""
         vectors = torch.from_numpy(np.array(gifs, np.float32).reshape(1, len(gifs), self.spec.width))
-        return self.model.encode_history(Histories(vectors.to(self.device), self._all_real(len(gifs))))
+        histories = Histories(vectors.to(self.device), self._all_real(len(gifs)))
+        return self.model.condense(self.model.encode_history(histories))
 
     def personalises(self, user: State | None) -> bool:
         return user is not None and self.model.personalises
@@ -64,13 +68,26 @@ class Scorer:
         standard = tain.normalise(logits[..., None], torch.ones_like(logits, dtype=torch.bool))[..., 0]
         return self.model.with_generic(video, standard.tanh())
 
-    @torch.inference_mode()
-    def score(self, video: State, user: State | None, crowd: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
+    def score(self, video: State, user: State | None, crowd: Steps | None = None) -> Steps:
         """A logit for each step. `user` is None for a viewer with no history."""
-        if crowd is not None:
-            video = video | {"crowd": torch.from_numpy(crowd)[None].to(self.device)}
-        logits = self.model.score(video, self.no_history if user is None else user)
-        return (logits + video["added"] if "added" in video else logits)[0].cpu().numpy()
+        return self.score_many([video], user, [crowd])[0][0]
+
+    @torch.inference_mode()
+    def score_many(
+        self, videos: Sequence[State], user: State | None, crowds: Sequence[Steps | None]
+    ) -> list[tuple[Steps, Steps]]:
+        """Each video's logits and votes. Videos of like length, with a crowd or without, are scored together."""
+        groups, scored = defaultdict(list), {}
+        for place, (video, crowd) in enumerate(zip(videos, crowds, strict=True)):
+            steps = video["mask"].shape[1] if "mask" in video else 0
+            state = video if crowd is None else video | {"crowd": torch.from_numpy(crowd[None]).to(self.device)}
+            groups[steps.bit_length(), crowd is None].append((place, state))
+        for group in groups.values():
+            outcomes = self.model.score_many([state for _, state in group], self.no_history if user is None else user)
+            for (place, state), (logits, votes) in zip(group, outcomes, strict=True):
+                logits = logits + state["added"][0] if "added" in state else logits
+                scored[place] = logits.cpu().numpy(), votes.cpu().numpy()
+        return [scored[place] for place in range(len(videos))]
 
     def _all_real(self, count: int) -> torch.Tensor:
         return torch.ones(1, count, dtype=torch.bool, device=self.device)

@@ -22,6 +22,7 @@ class Span:
     start_s: float
     end_s: float
     score: float
+    rows: slice  # Of the video's steps.
 
 
 class Candidates:
@@ -43,7 +44,8 @@ class Candidates:
         while len(spans) < top and value.max() >= least:
             best = int(value.argmax())
             start_s, end_s = float(self.start_s[best]), float(self.end_s[best])
-            spans.append(Span(start_s, end_s, float(probability(value[best]))))
+            rows = slice(int(self._low[best]), int(self._high[best]))
+            spans.append(Span(start_s, end_s, float(probability(value[best])), rows))
             if len(spans) < top:
                 likeness = self._vectors @ self._vectors[best]
                 repeats = np.clip((likeness - _ALIKE) / (_SAME - _ALIKE), 0, 1)

@@ -5,6 +5,7 @@ import time
 
 from reelpick.pipelines.editions import Edition, Editions
 from reelpick.pipelines.promotion import compare
+from reelpick.schemas.errors import ReelpickError
 from reelpick.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,7 @@ class Upkeep:
         self._store, self._editions = store, editions
         self._settled = self._latest = 0
         self._noted_at = 0.0
+        self._rounds: dict[tuple[int, int], int] = {}  # The tick that each round of a promotion runs to.
 
     def encode_users(self) -> bool:
         """Those whose videos changed, or whose update was cut short."""
@@ -27,7 +29,7 @@ class Upkeep:
             self._settled, self._latest = self._latest, self._store.registry.pointers().tick
             self._noted_at = time.monotonic()
         with self._store.database.exclusive("users", wait=False) as held:
-            return held and self._catch_up(self._editions.follow()[0], self._settled)
+            return held and self._catch_up(self._editions.live(), self._settled)
 
     def remove_leftovers(self) -> bool:
         return self._store.library.collect_some() | self._store.registry.purge()
@@ -40,13 +42,21 @@ class Upkeep:
         with self._store.database.exclusive("promotion", wait=False) as held:
             if not held:
                 return False
-            live, candidate = self._editions.get(now.live), self._editions.get(now.candidate)
-            if not registry.get(candidate.number).checked:
-                verdict = compare(self._store, live.scorer, candidate.scorer)
-                (registry.approve if verdict.passed else registry.refuse)(candidate.number, verdict.note)
+            try:
+                live, candidate = self._editions.get(now.live), self._editions.get(now.candidate)
+                if not registry.get(candidate.number).checked:
+                    verdict = compare(self._store, live.scorer, candidate.scorer)
+                    (registry.approve if verdict.passed else registry.refuse)(candidate.number, verdict.note)
+                    return True
+            except ReelpickError as error:
+                registry.refuse(now.candidate, str(error))
                 return True
-            if self._catch_up(candidate, now.tick):
-                return True
+            # Two rounds: everyone, then those who changed during that. Traffic could keep more going for ever.
+            for stage in range(2):
+                if self._catch_up(
+                    candidate, self._rounds.setdefault((registry.get(candidate.number).wanted_tick, stage), now.tick)
+                ):
+                    return True
             # Users who changed since are encoded for their next answer, as they always are.
             if registry.flip(candidate.number):
                 log.info("model is live", extra={"model": candidate.scorer.version})

@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 
 Spans = Sequence[tuple[float, float]]  # Starts and ends, in seconds.
 
+CROWD_SIZE = 64  # In a service, a video's crowd is the latest users to cut from it.
+_LOOSENESS_S = 1.0
+_POINTS = 5  # In each step, at which a cut is sampled.
+
 
 def covered(spans: Spans, times: NDArray[np.float64]) -> NDArray[np.bool_]:
     """Which of some rising times lie in any of the spans."""
@@ -36,16 +40,27 @@ class Crowd:
 
     users: Sequence[Spans] = ()
 
+    def votes(self, count: int, step_s: float) -> NDArray[np.float32]:
+        """(users, steps), up to 1 however many GIFs a user made. People cut loosely, so the edges are blurred."""
+        from scipy.ndimage import gaussian_filter1d
+
+        points = (np.arange(count * _POINTS) + 0.5) * step_s / _POINTS
+        cut = np.array([covered(spans, points).reshape(count, _POINTS).mean(1) for spans in self.users], np.float32)
+        blurred = gaussian_filter1d(cut.reshape(-1, count), _LOOSENESS_S / step_s, axis=1, mode="nearest")
+        return np.asarray((cut.reshape(-1, count) + blurred) / 2)
+
     def shares(self, count: int, step_s: float) -> NDArray[np.float32]:
-        """For each step, the share of the crowd that cut it, shrunk towards none when the crowd is small."""
         return _shares(self, count, step_s)
+
+
+def crowd_shares(votes: NDArray[np.float32], say: NDArray[np.float32]) -> NDArray[np.float32]:
+    """For each step, the share of the crowd that cut it, shrunk towards none when the crowd is small."""
+    return np.asarray(say @ votes / (say.sum() + 1), np.float32)
 
 
 @lru_cache(maxsize=256)
 def _shares(crowd: Crowd, count: int, step_s: float) -> NDArray[np.float32]:
-    middles = (np.arange(count) + 0.5) * step_s
-    votes = sum((covered(spans, middles) for spans in crowd.users), np.zeros(count, np.float32))
-    return (votes / (len(crowd.users) + 1)).astype(np.float32)
+    return crowd_shares(crowd.votes(count, step_s), np.ones(len(crowd.users), np.float32))
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,6 +38,7 @@ class Highlight:
     end_s: float
     score: float  # From 0 to 1. It ranks moments within one video.
     preview: str | None = None  # A path or a URL.
+    because: list[str] = field(default_factory=list)  # The user's own GIFs that most raised it.
 
 
 @dataclass(frozen=True)

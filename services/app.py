@@ -16,7 +16,7 @@ from reelpick.schemas.events import name_faults
 from reelpick.schemas.limits import MAX_JSON_BYTES
 from reelpick.services.context import AsAnyone, Service
 from reelpick.services.metrics import exposition
-from reelpick.services.routes import highlights, previews, users, videos
+from reelpick.services.routes import feed, highlights, neighbours, page, previews, users, videos
 from reelpick.storage.database import OUTAGES
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPI(title="reelpick", version=version("reelpick"), redoc_url=None)
     app.state.service = service
     app.add_middleware(_BoundedBodies)
-    for module in (highlights, previews, users, videos):
+    for module in (highlights, feed, previews, users, videos, neighbours, page):
         app.include_router(module.router)
 
     @app.get("/healthz", tags=["probes"])

@@ -38,7 +38,13 @@ class Service:
     def catch_up(self) -> None:
         """Keep the indexes current, a candidate's too, so that no request waits for one to be built."""
         for edition in self.editions.follow():
-            edition.index.catch_up()
+            edition.users.catch_up()
+            edition.scenes.catch_up()
+
+    def grow_indexes(self) -> None:
+        for edition in self.editions.follow():
+            edition.scenes.vectors.maintain()
+            edition.users.vectors.maintain()
 
 
 Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]

@@ -28,6 +28,7 @@ from reelpick.services.kafka.consumer import EventConsumer
 from reelpick.storage.store import Store
 
 DRAIN_S = 10.0
+_FORGET_S = 5.0
 _RENDERS_AT_ONCE = 2
 
 
@@ -59,6 +60,7 @@ class Extractor(_Replica):
         self.background.keep_doing("users", upkeep.encode_users, 0.25)
         self.background.keep_doing("promotion", upkeep.promote, 0.5)
         self.background.keep_doing("leftovers", upkeep.remove_leftovers, 1)
+        self.background.keep_doing("forget", editions.forget_erased, _FORGET_S)
 
     def record_autoscaling_stats(self) -> dict[str, float]:
         return {"backlog": self.store.jobs.backlog()}
@@ -79,7 +81,7 @@ class Consumer(_Replica):
         consumer = EventConsumer(broker, self.store, editions, Fetcher(settings.allow))
         self.background.keep_doing("consume", consumer.step, then=consumer.close)
         self.background.keep_doing("announce", Announcer(broker, self.store).step, 0.2)
-        self.background.keep_doing("editions", lambda: not editions.follow(), 1)
+        self.background.keep_doing("forget", editions.forget_erased, _FORGET_S)
 
 
 class Renderer(_Replica):
@@ -118,6 +120,8 @@ class Detector(_Replica):
         self._service = Service(settings, access, self.store, Editions(self.store, self.device), self._render)
         self._service.catch_up()
         self.background.keep_doing("index", self._service.catch_up, 0.25)
+        self.background.keep_doing("growth", self._service.grow_indexes, 1)
+        self.background.keep_doing("forget", self._service.editions.forget_erased, _FORGET_S)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_app(self._service)

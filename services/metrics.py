@@ -1,5 +1,7 @@
 """`/metrics` for the whole service, whichever replica is asked: each leaves its figures in the database."""
 
+import math
+import time
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
@@ -13,6 +15,7 @@ from reelpick.storage.store import Store
 
 REPORT_EVERY_S = 5.0
 _GONE_AFTER_S = 4 * REPORT_EVERY_S
+_waiting = {"count": 0.0, "until": 0.0}
 
 
 def report(store: Store, replica: str) -> None:
@@ -23,6 +26,17 @@ def exposition(store: Store) -> bytes:
     registry = CollectorRegistry()
     registry.register(_Everyone(store))
     return generate_latest(registry)
+
+
+def _count_waiting(store: Store) -> int:
+    """It reads every GIF, so a replica that finds it slow spends at most a hundredth of its time on it."""
+    if _waiting["until"] < (start := time.monotonic()):
+        _waiting["until"] = math.inf  # Other requests take the last count meanwhile.
+        try:
+            _waiting["count"] = store.users.count_waiting()
+        finally:
+            _waiting["until"] = start + 100 * (time.monotonic() - start)
+    return int(_waiting["count"])
 
 
 class _Everyone(Collector):
@@ -38,5 +52,5 @@ class _Everyone(Collector):
                     whole.add_sample(sample.name, sample.labels | {"replica": replica}, sample.value)
         yield from merged.values()
         yield GaugeMetricFamily("reelpick_backlog_videos", "Videos that wait for an extractor", store.jobs.backlog())
-        yield GaugeMetricFamily("reelpick_gifs_waiting", "GIFs whose video is not ready", store.users.count_waiting())
+        yield GaugeMetricFamily("reelpick_gifs_waiting", "GIFs whose video is not ready", _count_waiting(store))
         yield GaugeMetricFamily("reelpick_outbox_events", "Results not yet published", count(store.database))

@@ -1,20 +1,24 @@
 """A consistent copy of a running service, which restores into SQLite or PostgreSQL alike."""
 
 import json
+import secrets
 from contextlib import suppress
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from sqlalchemy import JSON, Connection, Table, delete, insert, select
+from sqlalchemy import JSON, Connection, Table, delete, insert, select, update
 
 from reelpick.schemas.editions import Description
 from reelpick.schemas.errors import ReelpickError
 from reelpick.schemas.events import VideoDeleted, from_microseconds
 from reelpick.storage import tables
 from reelpick.storage.bucket import Bucket
+from reelpick.storage.database import upsert
 from reelpick.storage.library import SOURCE, features_name, path_of
 from reelpick.storage.registry import MODEL_FILES
 from reelpick.storage.store import Store
+from reelpick.storage.videos import apply_in
 
 BACKUP_FORMAT = 1
 _MANIFEST = "backup.json"
@@ -74,20 +78,34 @@ def restore(source: Bucket, store: Store) -> None:
         for table in _TABLES:
             connection.execute(delete(table))
             for part in range(manifest["parts"][table.name]):
-                rows = pq.read_table(pa.BufferReader(source.read(_part(table, part)))).to_pylist()
-                coded = [column.name for column in table.c if isinstance(column.type, JSON)]
-                connection.execute(
-                    insert(table), [row | {name: json.loads(row[name]) for name in coded} for row in rows]
-                )
-    # These were deleted or replaced while the backup ran. A tombstone of their own time lets the later event win.
-    store.videos.apply(
-        VideoDeleted(video_id=video_id, occurred_at=from_microseconds(at_us), event_id=event_id)
-        for video_id, at_us, event_id in manifest["lost"]
-    )
+                connection.execute(insert(table), _load(source, table, part))
+        # These were deleted or replaced while the backup ran. A tombstone of their own time lets the later event win.
+        tick = connection.execute(select(tables.service.c.tick)).scalar_one() + 1
+        for video_id, at_us, event_id in manifest["lost"]:
+            deletion = VideoDeleted(video_id=video_id, occurred_at=from_microseconds(at_us), event_id=event_id)
+            apply_in(connection, tick, deletion, None, False)
+        connection.execute(update(tables.service).values(tick=tick))
+        upsert(
+            connection,
+            tables.notes,
+            [{"kind": "options", "name": "restored", "value": secrets.token_hex(4), "at_us": 0}],
+        )
+
+
+def _load(source: Bucket, table: Table, part: int) -> list[dict[str, Any]]:
+    try:
+        rows = pq.read_table(pa.BufferReader(source.read(_part(table, part)))).to_pylist()
+    except pa.ArrowException as error:
+        raise ReelpickError(f"the backup's {_part(table, part)} is damaged") from error
+    return [row | {name: json.loads(row[name]) for name in _coded(table)} for row in rows]
+
+
+def _coded(table: Table) -> list[str]:
+    return [column.name for column in table.c if isinstance(column.type, JSON)]
 
 
 def _dump(connection: Connection, table: Table, target: Bucket) -> int:
-    coded = [column.name for column in table.c if isinstance(column.type, JSON)]
+    coded = _coded(table)
     schema = pa.schema(
         {c.name: pa.string() if c.name in coded else _TYPES.get(c.type.python_type, pa.string()) for c in table.c}
     )

@@ -20,9 +20,9 @@ def connect(uri: str) -> tuple[fs.FileSystem, str]:
     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")  # Or the S3 client asks a cloud metadata address.
     try:
         system, path = fs.FileSystem.from_uri(uri)
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError):
         # Neither the URI nor the error is quoted, since they may hold a key.
-        raise ReelpickError(f"cannot open this {uri.partition(':')[0]}:// URI: check its form and region") from error
+        raise ReelpickError(f"cannot open this {uri.partition(':')[0]}:// URI: check its form and region") from None
     return system, path.rstrip("/")
 
 

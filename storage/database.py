@@ -145,7 +145,7 @@ def upsert(connection: Connection, table: Table, rows: Sequence[dict[str, Any]])
 def rows_of(connection: Connection, name: str, like: Iterable[Column], rows: Sequence[Sequence[Any]]) -> Subquery:
     """Rows to join to, as one parameter, so that the statement is compiled once and served from indexes."""
     if connection.dialect.name == "sqlite":
-        each = func.json_each(json.dumps(rows)).table_valued("value").c.value
+        each = func.json_each(json.dumps(list(map(tuple, rows)))).table_valued("value").c.value
         columns = (func.json_extract(each, f"$[{at}]", type_=column.type) for at, column in enumerate(like))
     else:
         arrays = (literal([row[at] for row in rows], postgresql.ARRAY(column.type)) for at, column in enumerate(like))

@@ -71,6 +71,10 @@ class EncodingStore:
         with self._database.read() as connection:
             return connection.scalar(select(encodings.c.state).where(*own))
 
+    def revisions(self, numbers: Sequence[int]) -> list[tuple[int, int]]:
+        with self._database.read() as connection:
+            return [(row.number, row.revision) for row in connection.execute(_REVISIONS, {"numbers": numbers})]
+
     def commit(self, edition: int, extractor: str, made: Sequence[Encoding]) -> int:
         """Store those whose history has not changed since it was read, and say how many that was."""
         with self._database.write() as (connection, tick):

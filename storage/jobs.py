@@ -1,22 +1,24 @@
 """The durable inbox: videos waiting to be processed, and the leases of the workers that hold them."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Update, func, insert, select, update
 
 from reelpick.schemas.events import HighlightsReady
 from reelpick.schemas.features import VideoFeatures
-from reelpick.storage.database import Database, next_number
+from reelpick.storage.database import Database, next_number, upsert
 from reelpick.storage.incoming import Incoming
 from reelpick.storage.library import Library, let_go
 from reelpick.storage.registry import OWED, refuse_candidate
-from reelpick.storage.tables import Record, editions, outbox, service, videos
+from reelpick.storage.tables import Record, editions, outbox, scenes, service, videos
 from reelpick.storage.users import invalidate_cuts
 
 LEASE_S = 10.0
 MAX_ATTEMPTS = 3  # That end with the worker's death.
-_MAX_RETRIES = 12  # After faults that may pass. The pauses add up to over two hours.
+_MAX_RETRIES = 12  # After faults that may pass. The pauses add up to over two hours, and half of them to two minutes.
 _FREE = {"attempts": 0, "leased_until_us": 0}
 _UNFINISHED = videos.c.status.in_(("queued", "processing"))
 
@@ -73,8 +75,8 @@ class JobQueue:
         with self._database.read() as connection:
             return _count(connection, OWED, most)
 
-    def renew(self, job: Job) -> bool:
-        return self._apply(_held(job).values(leased_until_us=_in_us(LEASE_S)))
+    def renew(self, job: Job, progress: float | None = None) -> bool:
+        return self._apply(_held(job).values(leased_until_us=_in_us(LEASE_S), progress=progress))
 
     def release(self, job: Job) -> None:
         """Hand it back through no fault of the video's."""
@@ -92,14 +94,28 @@ class JobQueue:
         """The job's uri is gone, so the copy that it gave before stands."""
         return self._apply(_held(job).values(content=job.video.earlier, earlier=None))
 
-    def finish(self, job: Job, features: VideoFeatures, news: HighlightsReady | None = None) -> bool:
-        """If the editions have changed meanwhile, the video is handed back to get their files too."""
+    def finish(
+        self,
+        job: Job,
+        features: VideoFeatures,
+        its_scenes: Sequence[dict[str, Any]] = (),
+        news: HighlightsReady | None = None,
+        *,
+        complete: bool = True,
+    ) -> bool:
+        """If the editions have changed meanwhile, the video is handed back to get their files too.
+
+        Unless it is `complete`, it still lacks the candidate's.
+        """
         with self._database.write() as (connection, tick):
             now = connection.execute(select(service.c.live, service.c.candidate)).one()
             if tuple(now) == (job.live, job.candidate):
                 facts = {name: getattr(features, name) for name in ("duration_s", "width", "height") if job.is_upload}
-                ready = _done(job).values(status="ready", reason=None, retries=0, prepared_tick=tick, **facts)
-                if (held := bool(connection.execute(ready).rowcount)) and job.is_upload:
+                prepared = tick if complete else _wanted_tick(connection, job.candidate)
+                ready = _done(job).values(status="ready", reason=None, retries=0, prepared_tick=prepared, **facts)
+                held = bool(connection.execute(ready.values(changed_tick=tick)).rowcount)
+                upsert(connection, scenes, its_scenes if held else ())
+                if held and job.is_upload:
                     invalidate_cuts(connection, tick, [job.video.video_id])
                     _announce(connection, news)
                 return held
@@ -117,11 +133,11 @@ class JobQueue:
 
     def retry(self, job: Job, reason: str) -> bool:
         """Try again after a pause that doubles each time. False if no retries are left."""
-        retries = job.video.retries
-        if retries < _MAX_RETRIES:
+        retries, most = job.video.retries, _MAX_RETRIES if job.is_upload else _MAX_RETRIES // 2
+        if retries < most:
             again = _done(job).values(retries=retries + 1, leased_until_us=_in_us(2 ** (retries + 1)))
             self._apply(again.values(status="queued", reason=reason) if job.is_upload else again)
-        return bool(retries < _MAX_RETRIES)
+        return bool(retries < most)
 
     def requeue(self, content: str, edition: int) -> None:
         """This content's features for an edition are lost, so make them again, if that edition still needs them."""
@@ -130,10 +146,15 @@ class JobQueue:
             now = connection.execute(select(service)).one()
             if edition == now.live:
                 invalidate_cuts(connection, tick, select(videos.c.video_id).where(lost))
-                queued = {"status": "queued", "prepared_tick": None, "revision": videos.c.revision + 1}
+                queued = {
+                    "status": "queued",
+                    "prepared_tick": None,
+                    "revision": videos.c.revision + 1,
+                    "changed_tick": tick,
+                }
                 connection.execute(update(videos).where(lost).values(_FREE | queued))
             elif edition == now.candidate:
-                wanted = connection.scalar(select(editions.c.wanted_tick).where(editions.c.number == edition))
+                wanted = _wanted_tick(connection, edition)
                 connection.execute(update(videos).where(lost).values(prepared_tick=wanted))
 
     def _apply(self, change: Update) -> bool:
@@ -147,7 +168,11 @@ def _held(job: Job) -> Update:
 
 def _done(job: Job) -> Update:
     """A renewal that comes late then finds another revision."""
-    return _held(job).values(revision=job.video.revision + 1, **_FREE)
+    return _held(job).values(revision=job.video.revision + 1, progress=None, **_FREE)
+
+
+def _wanted_tick(connection: Connection, edition: int | None) -> int | None:
+    return connection.scalar(select(editions.c.wanted_tick).where(editions.c.number == edition))
 
 
 def _announce(connection: Connection, news: HighlightsReady | None) -> None:

@@ -6,13 +6,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from sqlalchemy import Connection, delete, select
 
 from reelpick.storage.bucket import Bucket
 from reelpick.storage.database import Database, upsert
 from reelpick.storage.incoming import Incoming, receive, sweep
-from reelpick.storage.tables import garbage, videos
+from reelpick.storage.tables import garbage, scenes, videos
 
 SOURCE = "source"
 
@@ -73,6 +74,9 @@ class Library:
     def read(self, content: str, name: str) -> bytes:
         return self._bucket.read(path_of(content, name))
 
+    def open(self, content: str, name: str) -> BinaryIO:
+        return self._bucket.open(path_of(content, name))
+
     def has(self, content: str, name: str) -> bool:
         return self._bucket.size(path_of(content, name)) is not None
 
@@ -113,6 +117,7 @@ class Library:
             if _has_video(connection, content):
                 connection.execute(done)
                 return
+            connection.execute(delete(scenes).where(scenes.c.content == content))
         self._bucket.remove_folder(f"videos/{content}")
         with self._database.write() as (connection, _):
             connection.execute(done)

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sqlalchemy import Connection, delete, func, insert, select, tuple_, update
+from sqlalchemy import Connection, delete, insert, select, tuple_, update
 
 from reelpick.schemas.editions import Description
 from reelpick.schemas.errors import ReelpickError
 from reelpick.storage.bucket import Bucket
-from reelpick.storage.database import Database, next_number
-from reelpick.storage.tables import Record, editions, encodings, service, vectors, videos
+from reelpick.storage.database import Database, next_number, rows_of
+from reelpick.storage.tables import Record, editions, encodings, scenes, service, vectors, videos
 
 MODEL_FILES = ("weights.safetensors", "config.json")
 _PAGE = 2000
@@ -47,7 +47,8 @@ class Registry:
     def keep_model(self, folder: Path, name: str) -> None:
         for file in MODEL_FILES:
             with (folder / file).open("rb") as source:
-                self._bucket.copy(source, f"models/{name}/{file}")
+                if self._bucket.size(f"models/{name}/{file}") != (folder / file).stat().st_size:  # It may be live.
+                    self._bucket.copy(source, f"models/{name}/{file}")
 
     @contextmanager
     def model(self, name: str) -> Iterator[Path]:
@@ -115,21 +116,24 @@ class Registry:
 
     def purge(self) -> bool:
         """Remove a page of what dropped editions left. False once nothing is left."""
-        rows, kept = self.all(), _kept(self.pointers())
+        rows = self.all()  # Before the pointers, or a new candidate could look dropped.
+        kept = _kept(self.pointers())
         dropped = next((row for row in rows if row.number not in kept and row.users_tick >= 0), None)
         if dropped is None:
             return False
-        page = select(encodings.c.user_number).where(encodings.c.edition == dropped.number).limit(_PAGE)
-        extractor = editions.c.description["spec"]["extractor"].as_string()
-        with self._database.write() as (connection, _):
-            own = encodings.c.edition == dropped.number
-            if connection.execute(delete(encodings).where(own, encodings.c.user_number.in_(page))).rowcount:
+        extractor = dropped.description["spec"]["extractor"]
+        leftovers = [(encodings, encodings.c.edition == dropped.number)]
+        if not any(row.number in kept and row.description["spec"]["extractor"] == extractor for row in rows):
+            leftovers += [(table, table.c.extractor == extractor) for table in (vectors, scenes)]
+        for table, which in leftovers:
+            with self._database.read() as connection:  # The search may be long, so is not made under the write lock.
+                keys = connection.execute(select(*table.primary_key).where(which).limit(_PAGE)).all()
+            if keys:
+                with self._database.write() as (connection, _):
+                    if _kept(connection.execute(select(service)).one()) == kept:
+                        page = rows_of(connection, "page", table.primary_key, keys)
+                        connection.execute(delete(table).where(tuple_(*table.primary_key).in_(select(page))))
                 return True
-            kept, old = _kept(connection.execute(select(service)).one()), dropped.description["spec"]["extractor"]
-            if not connection.scalar(select(func.count()).where(editions.c.number.in_(kept), extractor == old)):
-                some = select(*vectors.primary_key).where(vectors.c.extractor == old).limit(_PAGE)
-                if connection.execute(delete(vectors).where(tuple_(*vectors.primary_key).in_(some))).rowcount:
-                    return True
         self._change(dropped.number, users_tick=-1)
         return True
 

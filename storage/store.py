@@ -5,6 +5,7 @@ from pathlib import Path
 from reelpick.schemas.errors import InputError, ReelpickError
 from reelpick.schemas.settings import Settings
 from reelpick.storage.bucket import open_bucket
+from reelpick.storage.crowds import CrowdStore
 from reelpick.storage.database import Database
 from reelpick.storage.encodings import EncodingStore
 from reelpick.storage.jobs import JobQueue
@@ -28,6 +29,7 @@ class Store:
         self.jobs = JobQueue(self.database, self.library)
         self.users = UserStore(self.database)
         self.encodings = EncodingStore(self.database)
+        self.crowds = CrowdStore(self.database)
         self.registry = Registry(self.database, self.bucket)
         self.notes = Notes(self.database)
 

@@ -75,10 +75,15 @@ videos = Table(
     Column("retries", Integer, nullable=False),
     Column("leased_until_us", BigInteger, nullable=False),
     Column("prepared_tick", BigInteger, index=True),  # Null unless it is ready.
+    Column("changed_tick", BigInteger, nullable=False),  # When the feed's view of it last changed.
+    Column("crowd_tick", BigInteger, nullable=False),  # When its GIFs did. 0 if it has never had any.
+    Column("progress", Double),
     Column("duration_s", Double),
     Column("width", Integer),
     Column("height", Integer),
     Index("ix_videos_inbox", "status", "backfill", "at_us"),
+    Index("ix_videos_changed", "changed_tick", "number"),
+    Index("ix_videos_fresh", "recommendable", "status", "at_us"),
 )
 
 gifs = Table(
@@ -92,9 +97,18 @@ gifs = Table(
     Column("video_id", String, index=True),
     Column("start_s", Double),
     Column("end_s", Double),
-    Column("created_us", BigInteger),
+    Column("created_us", BigInteger, index=True),
     Column("written_tick", BigInteger, nullable=False),
     Index("ix_gifs_written", "user_id", "written_tick"),
+)
+
+# A few vectors that stand for each content in the feed, as float16.
+scenes = Table(
+    "scenes",
+    metadata,
+    Column("content", String, primary_key=True),
+    Column("extractor", String, primary_key=True),
+    Column("vectors", LargeBinary, nullable=False),
 )
 
 # Each GIF's pooled features, as float32. A missing one is pooled again.

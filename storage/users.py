@@ -4,15 +4,16 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, delete, func, select, tuple_, update
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, func, select, tuple_, update
 
 from reelpick.schemas.events import GifCreated, GifDeleted, UserDeleted, to_microseconds
 from reelpick.storage.database import Database, next_number, rows_of, upsert
-from reelpick.storage.tables import Record, encodings, gifs, precedence, stamp, users, vectors, videos
+from reelpick.storage.tables import Record, encodings, gifs, precedence, service, stamp, users, vectors, videos
 
 UserEvent = GifCreated | GifDeleted | UserDeleted
 
 _NO_SPAN = dict.fromkeys(("video_id", "start_s", "end_s", "created_us"))
+_NOT_LIVE = encodings.c.edition != select(service.c.live).scalar_subquery()  # The live one's are soon replaced.
 _GIF = tuple_(gifs.c.user_id, gifs.c.gif_id)
 _WITH_VIDEOS = (
     select(*gifs.c["user_id", "gif_id", "video_id", "start_s", "end_s", "created_us"])
@@ -45,18 +46,23 @@ class UserStore:
             wanted = rows_of(connection, "wanted", gifs.c["user_id", "gif_id"], list(latest))
             stored = select(gifs).join(wanted, tuple_(*wanted.c) == _GIF)
             before = {(row.user_id, row.gif_id): row._mapping for row in connection.execute(stored)}
-            written = []
+            written, cut_from = [], set()
             for key, row in latest.items():
                 user, old = people[key[0]], before.get(key)
                 erased = user["erased_us"] is not None and row["at_us"] <= user["erased_us"]
                 if erased or (old and precedence(row) <= precedence(old)):
                     continue
                 written.append(row | {"written_tick": tick})
+                cut_from |= {row["video_id"], old and old["video_id"]} - {None}
                 user["revision"] = tick
                 if old and not old["deleted"]:
                     user["rewritten_tick"] = tick
                     connection.execute(delete(vectors).where(vectors.c.user_id == key[0], vectors.c.gif_id == key[1]))
             upsert(connection, gifs, written)
+            if cut_from:
+                connection.execute(update(videos).where(videos.c.video_id.in_(cut_from)).values(crowd_tick=tick))
+            if rewritten := [user["number"] for user in people.values() if user["rewritten_tick"] == tick]:
+                _empty_encodings(connection, tick, encodings.c.user_number.in_(rewritten), _NOT_LIVE)
             upsert(connection, users, [user for user in people.values() if user["revision"] == tick])
 
     def history(self, user_id: str) -> list[Record]:
@@ -87,6 +93,9 @@ def invalidate_cuts(connection: Connection, tick: int, video_ids: list[str] | Se
     cutters = users.c.user_id.in_(cuts.with_only_columns(gifs.c.user_id))
     if connection.execute(update(users).where(cutters).values(revision=tick, rewritten_tick=tick)).rowcount:
         connection.execute(delete(vectors).where(tuple_(vectors.c.user_id, vectors.c.gif_id).in_(cuts)))
+        _empty_encodings(
+            connection, tick, encodings.c.user_number.in_(select(users.c.number).where(cutters)), _NOT_LIVE
+        )
 
 
 def _row(event: GifCreated | GifDeleted) -> dict[str, Any]:
@@ -116,8 +125,13 @@ def _erase(connection: Connection, tick: int, user: dict[str, Any], at_us: int) 
     """Forget all that happened up to then. Only the id and the time stay, to stop a replay."""
     if user["erased_us"] is None or at_us > user["erased_us"]:
         user |= {"erased_us": at_us, "revision": tick, "rewritten_tick": tick}
+        cut_from = videos.c.video_id.in_(select(gifs.c.video_id).where(gifs.c.user_id == user["user_id"]))
+        connection.execute(update(videos).where(cut_from).values(crowd_tick=tick))
         connection.execute(delete(gifs).where(gifs.c.user_id == user["user_id"], gifs.c.at_us <= at_us))
         connection.execute(delete(vectors).where(vectors.c.user_id == user["user_id"]))
-        # In every edition. The rows stay, empty and outdated, for the indexes to follow.
-        emptied = {"z_h": None, "length": None, "state": None, "written_tick": tick}
-        connection.execute(update(encodings).where(encodings.c.user_number == user["number"]).values(emptied))
+        _empty_encodings(connection, tick, encodings.c.user_number == user["number"])
+
+
+def _empty_encodings(connection: Connection, tick: int, *which: ColumnElement[bool]) -> None:
+    """The rows stay, empty and outdated, for the indexes to follow."""
+    connection.execute(update(encodings).where(*which).values(z_h=None, length=None, state=None, written_tick=tick))

@@ -1,27 +1,29 @@
 """Each video's latest upload or deletion."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from reelpick.schemas.errors import NotFoundError
+from reelpick.schemas.errors import NotFoundError, NotReadyError
 from reelpick.schemas.events import VideoDeleted, VideoRelabelled, VideoUploaded
 from reelpick.storage.database import Database, next_number
 from reelpick.storage.incoming import Incoming
 from reelpick.storage.library import Library, let_go
-from reelpick.storage.tables import Record, outbox, precedence, stamp, videos
+from reelpick.storage.tables import Record, gifs, outbox, precedence, stamp, videos
 from reelpick.storage.users import invalidate_cuts
 
-_UNPROCESSED = dict.fromkeys(("reason", "prepared_tick", "duration_s", "width", "height")) | {
+_UNPROCESSED = dict.fromkeys(("reason", "prepared_tick", "progress", "duration_s", "width", "height")) | {
     "attempts": 0,
     "retries": 0,
     "leased_until_us": 0,
 }
 _LIVE = select(videos).where(~videos.c.deleted)
-_BY_IDS = _LIVE.where(videos.c.video_id.in_(bindparam("ids", expanding=True)))
+_BRIEF = _LIVE.with_only_columns(*videos.c["number", "video_id", "content", "status", "reason", "category"])
+_BRIEF = _BRIEF.add_columns(*videos.c["recommendable", "crowd_tick", "duration_s"])
+_BY_IDS = _BRIEF.where(videos.c.video_id.in_(bindparam("ids", expanding=True)))
 _BY_ID = _LIVE.where(videos.c.video_id == bindparam("id"))
-_BY_NUMBER = _LIVE.where(videos.c.number == bindparam("number"))
+_BY_NUMBERS = _BRIEF.where(videos.c.number.in_(bindparam("numbers", expanding=True)))
 _EVEN_DELETED = select(videos).where(videos.c.video_id == bindparam("id"))
 
 
@@ -41,9 +43,28 @@ class VideoStore:
         with self._database.read() as connection:
             return {row.video_id: row for row in connection.execute(_BY_IDS, {"ids": list(video_ids)})}
 
-    def holds(self, number: int, content: str, *, ready: bool = False) -> bool:
+    def ready(self, video_id: str) -> Record:
+        row = self.get(video_id)
+        if row.status == "failed":
+            raise NotReadyError(f"video {video_id!r} failed: {row.reason}")
+        if row.status != "ready":
+            raise NotReadyError(f"video {video_id!r} is {row.status}: ask again when it is ready")
+        return row
+
+    def by_number(self, numbers: Collection[int]) -> dict[int, Record]:
         with self._database.read() as connection:
-            row = connection.execute(_BY_NUMBER, {"number": number}).first()
+            return {row.number: row for row in connection.execute(_BY_NUMBERS, {"numbers": list(numbers)})}
+
+    def latest(self, count: int) -> Sequence[Record]:
+        with self._database.read() as connection:
+            return connection.execute(_LIVE.order_by(videos.c.number.desc()).limit(count)).all()
+
+    def in_use(self, contents: Collection[str]) -> set[str]:
+        with self._database.read() as connection:
+            return set(connection.scalars(select(videos.c.content).where(videos.c.content.in_(contents))))
+
+    def holds(self, number: int, content: str, *, ready: bool = False) -> bool:
+        row = self.by_number([number]).get(number)
         return row is not None and row.content == content and (row.status == "ready" or not ready)
 
     def apply(self, events: Iterable[VideoUploaded | VideoDeleted], *, backfill: bool = False) -> list[str]:
@@ -51,28 +72,35 @@ class VideoStore:
         dropped = []
         with self._database.write() as (connection, tick):
             for event in events:
-                dropped += _apply(connection, tick, event, None, backfill)
+                dropped += apply_in(connection, tick, event, None, backfill)
         return dropped
 
     def upload(self, event: VideoUploaded, incoming: Incoming) -> None:
         with self._library.adopting(incoming) as content, self._database.write() as (connection, tick):
-            dropped = _apply(connection, tick, event, content, False)
+            dropped = apply_in(connection, tick, event, content, False)
         self._library.collect(content, *dropped)
 
     def relabel(self, event: VideoRelabelled) -> None:
         """Change only the labels that were given."""
         changes = event.model_dump(include={"category", "recommendable"}, exclude_unset=True)
         older = (videos.c.video_id == event.video_id) & ~videos.c.deleted & (videos.c.labelled_us <= event.at_us)
-        with self._database.write() as (connection, _):
-            connection.execute(update(videos).where(older).values(labelled_us=event.at_us, **changes))
+        with self._database.write() as (connection, tick):
+            connection.execute(
+                update(videos).where(older).values(labelled_us=event.at_us, changed_tick=tick, **changes)
+            )
 
 
-def _apply(
+def apply_in(
     connection: Connection, tick: int, event: VideoUploaded | VideoDeleted, content: str | None, backfill: bool
 ) -> list[str]:
     before = connection.execute(_EVEN_DELETED, {"id": event.video_id}).first()
     values = stamp(event, deleted=isinstance(event, VideoDeleted)) | {"content": content, "backfill": backfill}
-    if before is not None and precedence(values) <= precedence(before._mapping):
+    values["changed_tick"] = tick
+    # A backfilled row has no time of its own to be later by, so it may put right one that failed.
+    mends = (
+        before is not None and backfill and before.backfill and (before.status, before.at_us) == ("failed", event.at_us)
+    )
+    if before is not None and not mends and precedence(values) <= precedence(before._mapping):
         return []
     if isinstance(event, VideoDeleted):
         values |= dict.fromkeys(("uri", "earlier", "category")) | {"recommendable": False, "labelled_us": event.at_us}
@@ -83,7 +111,11 @@ def _apply(
         if not (before and content and before.content == content and before.status != "failed"):
             values |= _UNPROCESSED | {"status": "queued"}
     if before is None:
-        number = next_number(connection, videos)
+        number, waiting = (
+            next_number(connection, videos),
+            select(gifs.c.gif_id).where(gifs.c.video_id == event.video_id),
+        )
+        values["crowd_tick"] = 0 if connection.scalar(waiting.limit(1)) is None else tick
         connection.execute(insert(videos), {"number": number, "video_id": event.video_id, "revision": 1, **values})
         return []
     replaced = "status" in values

@@ -36,10 +36,15 @@ class Backend:
         ]
 
     def curve(self, user_id, video_id):
-        content = self.store.videos.get(video_id).content
+        row = self.store.videos.get(video_id)
+        content = row.content
 
-        def work(edition, state):
-            return edition.scorer.version, edition.scorer.score(edition.catalogue.load(content).state, state)
+        def work(edition, viewer):
+            edition.users.catch_up()
+            crowd = edition.crowds.shares([row], [edition.catalogue.features(content)], viewer)
+            return edition.scorer.version, edition.scorer.score(
+                edition.catalogue.load(content).state, viewer and viewer.state, *crowd
+            )
 
         return self.editions.answer(user_id, work)
 

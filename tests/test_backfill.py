@@ -36,6 +36,15 @@ def test_backfilled_videos_wait_behind_live_ones_and_bad_rows_are_named(backend,
     assert backend.store.videos.get("007").recommendable
 
 
+def test_a_corrected_row_replaces_one_that_failed(backend, tmp_path):
+    for name in ("a.mp4", "b.mp4", "c.mp4", CLIPS["car"].name):
+        (tmp_path / "videos.csv").write_text(f"video_id,uri\nv,{CLIPS['car'].with_name(name)}")
+        assert main(["backfill", "videos", str(tmp_path / "videos.csv"), ALLOW, *backend.options()]) == 0
+        backend.settle()
+        assert backend.store.videos.get("v").uri.endswith(name)
+    assert backend.store.videos.get("v").status == "ready"
+
+
 def test_a_backfill_resumes_and_never_undoes_a_live_event(backend, tmp_path, monkeypatch):
     backend.store.videos.apply([VideoUploaded(video_id="9", uri=str(CLIPS["car"]))])
     backend.settle()

@@ -60,3 +60,8 @@ def test_files_are_read_only_under_a_root(tmp_path):
             fetcher.check(f"{tmp_path}/{uri}")
     with pytest.raises(ReelpickError, match="not under"):
         Fetcher([]).check(str(tmp_path / "open" / "a b"))
+
+
+def test_a_host_that_is_not_valid_punycode_is_refused_like_any_other():
+    with pytest.raises(ReelpickError, match="not under"):
+        Fetcher(["http://127.0.0.1/"]).check("http://xn--a.example/a.mp4")

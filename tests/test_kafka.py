@@ -185,6 +185,17 @@ def test_an_outage_commits_nothing_and_buries_nothing(stream, postgres):
     assert (stream.gifs(), read_all(stream.broker, DEAD)) == (["before", "during"], [])
 
 
+def test_a_restored_service_reads_again_what_came_after_its_backup(stream, postgres, tmp_path):
+    first = stream()
+    assert main(["backup", str(tmp_path / "backup"), *first.options()]) == 0
+    first.producer.publish([gif("since")])
+    first.until(lambda: committed(first.broker) == 1)
+    place = {"database": postgres.new_database(), "files": str(tmp_path / "restored")}
+    assert main(["restore", str(tmp_path / "backup"), *(f"--{name}={value}" for name, value in place.items())]) == 0
+    second = stream(**place)
+    assert second.until(second.gifs) == ["since"]
+
+
 def test_uploads_pause_while_the_extractors_are_full_and_gifs_go_on(stream):
     stream = stream(max_backlog=1, kafka_partitions=1)
     stream.producer.publish([VideoUploaded(video_id="first", uri=str(CLIPS["car"]))])

@@ -139,3 +139,10 @@ def test_a_stopping_worker_hands_its_video_back(backend):
     stopping.process_next()
     video = backend.store.videos.get("street")
     assert (video.status, video.attempts, video.leased_until_us) == ("queued", 0, 0)
+
+
+def test_a_candidate_that_cannot_run_does_not_hold_up_uploads(backend, tmp_path):
+    models(backend, "promote", model_that_likes(tmp_path / "model", True, OTHER), "--force")
+    backend.store.videos.apply([VideoUploaded(video_id="street", uri=str(CLIPS["street"]))])
+    Ingester(backend.store, backend.editions, lambda _: extractor_for(PRESETS["fast"]), backend.fetcher).process_next()
+    assert (backend.store.videos.get("street").status, backend.store.jobs.owed()) == ("ready", 3)

@@ -1,11 +1,8 @@
 import ipaddress
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import httpx
-from footage import CLIPS, difference, montage, play, require
+from footage import CLIPS, montage, require
 from running import Running, eventually, free_port, is_alive
 
 
@@ -52,10 +49,3 @@ def test_the_service_talks_only_to_loopback(tmp_path):
 def is_loopback(host):
     address = ipaddress.ip_address(host)
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
-
-
-def test_the_demo_leaves_two_different_previews(tmp_path):
-    subprocess.run([sys.executable, Path(__file__).parents[1] / "examples" / "demo.py", "--out", tmp_path], check=True)
-    street, cartoon = (play((tmp_path / f"{user}-fan.gif").read_bytes())[0][0] for user in ("street", "cartoon"))
-    assert difference(street, cartoon) > 20
-    assert (tmp_path / "index.html").read_text().count("<img") == 2

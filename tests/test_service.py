@@ -10,6 +10,7 @@ from running import Running, eventually, free_port
 
 from reelpick import History
 from reelpick.cli import main
+from reelpick.pipelines.viewer import Viewer
 from reelpick.services.access import Access
 
 DASHBOARD = free_port()
@@ -73,7 +74,7 @@ def test_after_racing_gifs_z_h_and_scores_equal_a_fresh_encoding(service, detect
     assert [gif["gif_id"] for gif in user["gifs"]] == [str(index) for index in reversed(range(24))]
     fresh = detector.scorer.encode_history([detector.features(CLIPS[name]).pool(*span) for name, *span in spans[::-1]])
     np.testing.assert_allclose(user["z_h"], fresh["z_h"][0], atol=1e-6)
-    expected = detector.detect(mixed, History(detector.scorer.version, fresh))
+    expected = detector.detect(mixed, History(detector.scorer.version, Viewer(fresh, range(24), None)))
     np.testing.assert_allclose(
         service.highlights("busy", "mixed", curve=True)["curve"]["scores"], expected.curve.scores, atol=2e-4
     )
@@ -159,7 +160,7 @@ def test_every_v1_route_needs_a_token_and_the_read_only_one_changes_nothing(serv
         (method, path) for path, item in get(f"{service.url}/openapi.json").json()["paths"].items() for method in item
     ]
     routes = [(method, path) for method, path in routes if path.startswith("/v1")]
-    assert len(routes) == 11
+    assert len(routes) == 15
     for method, path in routes:
         url = path.format(user="u", video="v", gif="g")
         status = [
@@ -167,7 +168,11 @@ def test_every_v1_route_needs_a_token_and_the_read_only_one_changes_nothing(serv
             for value in ("Basic x", "Bearer wrong", "Bearer old-reader", "Bearer new-reader")
         ]
         assert status[:2] == [401, 401]
-        private = method in ("put", "patch", "delete") or path == "/v1/users/{user}"
+        private = method in ("put", "patch", "delete") or path in (
+            "/v1/users/{user}",
+            "/v1/videos",
+            "/v1/videos/{video}/source",
+        )
         assert status[2] == status[3] != 401
         assert (status[2] == 403) is private
     assert [get(service.url + path).status_code for path in ("/healthz", "/readyz", "/docs")] == [200] * 3

@@ -194,7 +194,7 @@ def test_workers_never_share_a_job_and_a_dead_ones_goes_to_another(store):
     assert (store.jobs.renew(first), store.jobs.renew(second), second.video.attempts) == (False, True, 2)
 
 
-def test_the_index_equals_brute_force_through_updates_and_removals(store):
+def test_the_user_index_equals_brute_force_through_updates_and_removals(store):
     random, truth, index = np.random.default_rng(0), {}, UserIndex(store.database, 1, 8)
     for user in map(str, random.integers(0, 12, 120)):
         erased = random.random() < 0.3

@@ -30,7 +30,7 @@ def run(options: argparse.Namespace) -> int:
     status, gifs = 0, []
     for file in options.history:
         try:
-            gifs.append(detector.features(file))
+            gifs.append((file, detector.features(file)))
             detector.names.protect([Path(file)])
         except InputError as error:
             complain(error)

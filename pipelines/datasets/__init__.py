@@ -21,9 +21,13 @@ def read_labels(path: Path, split: str = "test") -> DataSet:
     raise InputError(path, "the folder has neither SumMe's .mat files nor YouTube Highlights' vlist.json")
 
 
-def split_by_user(data: DataSet, share: float = 0.1) -> tuple[DataSet, DataSet]:
-    """Training and validation, with no user in both. The same users always split the same way."""
-    users = sorted({example.user_id for example in data.examples}, key=lambda name: (zlib.crc32(name.encode()), name))
-    held = set(users[: max(1, round(share * len(users)))])
+def held_out(users: set[str]) -> list[str]:
+    """A tenth of them. The same users always split the same way."""
+    return sorted(users, key=lambda name: (zlib.crc32(name.encode()), name))[: max(1, round(len(users) / 10))]
+
+
+def split_by_user(data: DataSet) -> tuple[DataSet, DataSet]:
+    """Training and validation, with no user in both."""
+    held = set(held_out({example.user_id for example in data.examples}))
     kept = [example for example in data.examples if example.user_id not in held]
     return replace(data, examples=kept), DataSet(data.kind, [e for e in data.examples if e.user_id in held])

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 
-from reelpick.models.base import HighlightModel, State
+from reelpick.models.base import HighlightModel, State, stack
 from reelpick.pipelines.training.batches import pad_videos
 from reelpick.pipelines.training.shards import Shard
 from reelpick.storage.files import replacing
@@ -20,12 +20,8 @@ class VideoStates:
         folder.mkdir(exist_ok=True)
 
     def batch(self, numbers: Sequence[int]) -> State:
-        """Padded with zeros, which is also what a mask has there."""
         states = [self._state(number) for number in numbers]
-        return {
-            name: torch.nn.utils.rnn.pad_sequence([state[name][0] for state in states], True).to(self._device)
-            for name in states[0]
-        }
+        return {name: value.to(self._device) for name, value in stack(states, states[0]).items()}
 
     @torch.no_grad()
     def _state(self, number: int) -> State:

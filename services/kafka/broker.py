@@ -101,7 +101,7 @@ class Producer:
             sent.get(4 * _PATIENCE_MS / 1000)
 
     def close(self) -> None:
-        self._client.close(timeout=1)
+        self._client.close(timeout=0)  # Whatever is still unsent has been reported as failed.
 
 
 def _security(settings: Settings) -> dict[str, Any]:

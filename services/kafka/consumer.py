@@ -42,7 +42,11 @@ class EventConsumer:
         """Take one batch. After an exception the same events come again, so an outage loses and buries none."""
         try:
             if self._client is None:
-                self._client = self._broker.consumer(self._broker.settings.kafka_group)
+                # A restored database is behind the old group's offsets, so reads from the start under a new name.
+                restored = self._store.notes.get("options", "restored")
+                self._client = self._broker.consumer(
+                    self._broker.settings.kafka_group + (f"-{restored}" if restored else "")
+                )
                 self._client.subscribe([self._broker.name(topic) for topic in (UPLOADS, GIFS, DELETIONS)])
             self._take(self._client.poll(_POLL_MS, _EVENTS_AT_ONCE))
             if time.monotonic() - self._committed_at > _COMMIT_EVERY_S:
@@ -94,6 +98,10 @@ class EventConsumer:
                 taken.append((message, event))
             except ReelpickError as error:
                 refused.append((message, str(error)))
+            except OSError:
+                raise
+            except Exception as error:  # Reading it again would end the same way, and stall its partition.
+                refused.append((message, f"internal error ({type(error).__name__})"))
         return taken, refused
 
     def _commit(self) -> None:
@@ -127,8 +135,8 @@ class EventConsumer:
         client, producer = self._client, self._producer
         self._client, self._producer, self._applied = None, None, {}
         LAG.clear()
-        with suppress(KafkaError):
-            if producer:
-                producer.close()
-            if client:
+        if producer:
+            producer.close()
+        if client:
+            with suppress(KafkaError):
                 client.close(autocommit=False, timeout_ms=2000)

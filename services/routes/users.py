@@ -1,18 +1,15 @@
 """Users' GIFs, and what is held about a user."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Any
 
-import numpy as np
-from fastapi import APIRouter, Query
-from numpy.typing import NDArray
+from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from reelpick.pipelines.editions import Edition
 from reelpick.pipelines.history import gif_status
 from reelpick.schemas.errors import NotFoundError, ReelpickError
 from reelpick.schemas.events import GifCreated, GifDeleted, GifSpan, Id, UserDeleted, from_microseconds
-from reelpick.services.context import AsReader, AsWriter, Service
+from reelpick.services.context import AsWriter
 from reelpick.storage.tables import Record
 
 router = APIRouter(prefix="/v1/users/{user}", tags=["users"])
@@ -32,15 +29,6 @@ class User(BaseModel):
     model: str
     z_h: list[float] | None
     gifs: list[Gif]
-
-
-class Neighbour(BaseModel):
-    user_id: str
-    similarity: float
-
-
-class Neighbours(BaseModel):
-    users: list[Neighbour]
 
 
 @router.put("/gifs/{gif}")
@@ -67,27 +55,13 @@ def get_user(service: AsWriter, user: Id) -> User:
     gifs = [_describe(gif) for gif in service.store.users.history(user)]
     if not gifs:
         raise NotFoundError(f"nothing is held about user {user!r}")
-    edition, z_h = _z_h(service, user)
+    edition, z_h = service.editions.z_h(user)
     return User(user_id=user, model=edition.scorer.version, z_h=None if z_h is None else z_h.tolist(), gifs=gifs)
 
 
 @router.delete("", status_code=204)
 def erase_user(service: AsWriter, user: Id) -> None:
     service.apply(UserDeleted(user_id=user))
-
-
-@router.get("/similar")
-def similar_users(service: AsReader, user: Id, top: Annotated[int, Query(ge=1, le=1000)] = 10) -> Neighbours:
-    """The users whose z_h is nearest. A user with no history has none."""
-    edition, z_h = _z_h(service, user)
-    nearest = [] if z_h is None else edition.index.nearest(z_h, top + 1)
-    others = [Neighbour(user_id=other, similarity=product) for other, product in nearest if other != user]
-    return Neighbours(users=others[:top])
-
-
-def _z_h(service: Service, user_id: str) -> tuple[Edition, NDArray[np.float32] | None]:
-    edition, number = service.editions.update([user_id]), service.store.encodings.look_up(user_id).number
-    return edition, None if number is None else edition.index.z_h(number)
 
 
 def _describe(gif: Record) -> Gif:

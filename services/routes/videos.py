@@ -1,16 +1,18 @@
 """Uploading, labelling and deleting videos."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, HTTPException, Request
+from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from reelpick.schemas.errors import TooLargeError
 from reelpick.schemas.events import Category, Id, Labels, Uri, VideoDeleted, VideoRelabelled, VideoUploaded
 from reelpick.schemas.limits import MAX_BODY_BYTES
 from reelpick.services.context import AsReader, AsWriter, Service
+from reelpick.services.routes.answers import base_url
+from reelpick.services.routes.previews import source_path
 
 router = APIRouter(prefix="/v1/videos", tags=["videos"])
 
@@ -23,11 +25,20 @@ class Video(BaseModel):
     video_id: str
     status: Literal["queued", "processing", "ready", "failed"]
     reason: str | None
+    progress: float | None = Field(description="From 0 to 1, while it is being processed")
     category: str | None
     recommendable: bool
     duration_s: float | None
     width: int | None
     height: int | None
+
+
+class Videos(BaseModel):
+    videos: list[Video]
+
+
+class Source(BaseModel):
+    url: str
 
 
 _BODIES = {
@@ -60,6 +71,22 @@ async def upload_video(
                 incoming.write(chunk)  # Handing each chunk to a thread is slower than the sender, and piles them up.
             await run_in_threadpool(service.store.videos.upload, event, incoming)
     return await run_in_threadpool(_describe, service, video)
+
+
+@router.get("")
+def list_videos(service: AsWriter, top: Annotated[int, Query(ge=1, le=1000)] = 100) -> Videos:
+    """The latest to be added, private ones too, so the read-only token may not see them."""
+    return Videos(videos=[Video.model_validate(row, from_attributes=True) for row in service.store.videos.latest(top)])
+
+
+@router.get("/{video}/source")
+def link_to_source(service: AsWriter, request: Request, video: Id) -> Source:
+    """A signed URL of the file as it was uploaded, for a <video>."""
+    row = service.store.videos.ready(video)
+    return Source(
+        url=base_url(service, request)
+        + service.access.sign(source_path(row.number, row.content), service.settings.preview_ttl_s)
+    )
 
 
 @router.get("/{video}")

@@ -36,12 +36,12 @@ def upgrade() -> None:
         "videos",
         *_key(sa.BigInteger, "number"),
         *_required(sa.String, "video_id", "event_id", "status"),
-        *_required(sa.BigInteger, "at_us", "labelled_us", "leased_until_us"),
+        *_required(sa.BigInteger, "at_us", "labelled_us", "leased_until_us", "changed_tick", "crowd_tick"),
         *_required(sa.Boolean, "deleted", "recommendable", "backfill"),
         *_required(sa.Integer, "revision", "attempts", "retries"),
         *_optional(sa.String, "category", "uri", "earlier", "content", "reason"),
         *_optional(sa.BigInteger, "prepared_tick"),
-        *_optional(sa.Double, "duration_s"),
+        *_optional(sa.Double, "progress", "duration_s"),
         *_optional(sa.Integer, "width", "height"),
         sa.UniqueConstraint("video_id"),
     )
@@ -55,6 +55,7 @@ def upgrade() -> None:
         *_optional(sa.Double, "start_s", "end_s"),
         *_optional(sa.BigInteger, "created_us"),
     )
+    op.create_table("scenes", *_key(sa.String, "content", "extractor"), *_required(sa.LargeBinary, "vectors"))
     op.create_table("vectors", *_key(sa.String, "user_id", "gif_id", "extractor"), *_required(sa.LargeBinary, "vector"))
     op.create_table(
         "users",
@@ -81,6 +82,9 @@ def upgrade() -> None:
         ("videos", "content", ["content"]),
         ("videos", "prepared_tick", ["prepared_tick"]),
         ("videos", "inbox", ["status", "backfill", "at_us"]),
+        ("videos", "changed", ["changed_tick", "number"]),
+        ("videos", "fresh", ["recommendable", "status", "at_us"]),
+        ("gifs", "created_us", ["created_us"]),
         ("gifs", "video_id", ["video_id"]),
         ("gifs", "written", ["user_id", "written_tick"]),
         ("users", "revision", ["revision", "number"]),
@@ -89,5 +93,10 @@ def upgrade() -> None:
     ):
         op.create_index(f"ix_{table}_{name}", table, columns)
     if op.get_bind().dialect.name == "postgresql":  # Floats do not compress, and trying is slow.
-        for table, column in (("vectors", "vector"), ("encodings", "z_h"), ("encodings", "state")):
+        for table, column in (
+            ("scenes", "vectors"),
+            ("vectors", "vector"),
+            ("encodings", "z_h"),
+            ("encodings", "state"),
+        ):
             op.execute(f"ALTER TABLE {table} ALTER {column} SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160)")

@@ -1,0 +1,90 @@
+"""Which recommendable videos to show a user, and in what order."""
+
+import math
+import time
+from itertools import chain, zip_longest
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from reelpick.models.clusters import k_means
+from reelpick.pipelines.viewer import Viewer
+from reelpick.schemas.features import Signal, VideoFeatures
+from reelpick.schemas.limits import FEED_DEPTH
+from reelpick.storage.crowds import CrowdStore
+from reelpick.storage.index import MOST_SCENES, SceneIndex
+
+# Chosen on the development users of benchmarks/feed_quality.py.
+_TEMPERATURE = 0.2
+_REPETITION_COST = 0.02  # In cosine, for each doubling of the videos that one interest has supplied.
+_DUPLICATE = 0.97
+_SCENE_S = 30
+_FRESH_S = 2 * 24 * 3600
+_TALLY_LASTS_S = 10.0
+
+
+def scenes_of(features: VideoFeatures) -> NDArray[np.float16]:
+    """A few unit vectors that stand for a video. Featureless pictures would only match each other."""
+    shown = features.signals[:, Signal.CONTRAST] > 0.01
+    steps = torch.tensor(features.embeddings[shown] if shown.any() else features.embeddings).float()
+    count = min(MOST_SCENES, max(1 + len(features.cuts), math.ceil(features.duration_s / _SCENE_S)))
+    centres, owners = k_means(steps, steps[((torch.arange(count) + 0.5) / count * len(steps)).long()], 4)
+    return centres[owners.unique()].half().numpy()
+
+
+class Recommender:
+    def __init__(self, index: SceneIndex, crowds: CrowdStore) -> None:
+        self._index, self._crowds = index, crowds
+        self._tally: tuple[float, object, list[int]] = (-math.inf, None, [])
+
+    def rank(self, viewer: Viewer | None) -> list[int]:
+        """Videos' numbers, best first. The index may lag, so the caller checks each against the database."""
+        found = []
+        if viewer:
+            each = (3 * FEED_DEPTH + 2 * len(viewer.contents)) // len(viewer.interests)
+            in_turn = chain.from_iterable(zip_longest(*self._index.near(viewer.interests, each)))
+            found = self._unseen([number for number in in_turn if number is not None], viewer)[:FEED_DEPTH]
+        numbers = (
+            found if len(found) == FEED_DEPTH else self._unseen([*found, *self.talked_about()], viewer)[:FEED_DEPTH]
+        )
+        scenes = self._index.scenes(numbers)
+        order = np.argsort(-_merit(scenes, viewer), kind="stable") if viewer and numbers else np.arange(len(numbers))
+        return [numbers[at] for at in order[~_repeats(scenes.sum(1)[order])]]
+
+    def talked_about(self) -> list[int]:
+        """Popular and fresh videos. A new upload counts for as much as six recent cutters, and that fades in days."""
+        made_at, seen, numbers = self._tally
+        age_s = time.monotonic() - made_at
+        if age_s > _TALLY_LASTS_S or (seen != self._index.seen and (age_s > 1 or len(numbers) < FEED_DEPTH)):
+            seen, now_s = self._index.seen, time.time()
+            merit = {
+                number: math.log1p(cutters) + 2 * math.exp(min(at_us / 1e6 - now_s, 0) / _FRESH_S)
+                for number, (at_us, cutters) in self._crowds.talked_about(FEED_DEPTH).items()
+            }
+            numbers = sorted(merit, key=lambda number: (-merit[number], -number))
+            self._tally = time.monotonic(), seen, numbers
+        return numbers
+
+    def _unseen(self, numbers: list[int], viewer: Viewer | None) -> list[int]:
+        cut = viewer.contents if viewer else ()
+        return [n for n in dict.fromkeys(numbers) if (content := self._index.content(n)) and content not in cut]
+
+
+def _merit(scenes: NDArray[np.float32], viewer: Viewer) -> NDArray[np.float64]:
+    """A soft maximum of the cosines between the GIFs and a video's best scene.
+
+    Unlike a highlight's score it is not relative to the rest of the video, so videos can be compared by it.
+    """
+    (likes, shares), flat = viewer.likes, scenes.reshape(-1, scenes.shape[2])
+    affinity = _TEMPERATURE * np.log(np.exp(flat @ likes.T / _TEMPERATURE) @ shares).reshape(len(scenes), -1)
+    merit, best = affinity.max(1).astype(np.float64), scenes[np.arange(len(scenes)), affinity.argmax(1)]
+    interest = (best @ viewer.interests.T).argmax(1)
+    before = (interest[:, None] == interest) & (merit[:, None] < merit)
+    return merit - _REPETITION_COST * np.log2(1 + before.sum(1))
+
+
+def _repeats(videos: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Which show the same footage as one before them."""
+    units = videos / np.maximum(np.linalg.norm(videos, axis=1, keepdims=True), 1e-12)
+    return np.asarray(np.tril(units @ units.T > _DUPLICATE, -1).any(1))

@@ -1,0 +1,38 @@
+"""What a replica keeps in memory, within a bound, and forgets when it is erased."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+from cachetools import LRUCache
+
+Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
+
+
+class Memo(Generic[Key, Value]):
+    def __init__(self, most_bytes: int, size: Callable[[Value], int]) -> None:
+        self._entries: LRUCache[Key, Value] = LRUCache(most_bytes, size)
+        self._lock = threading.Lock()
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._entries
+
+    def get(self, key: Key, make: Callable[[], Value]) -> Value:
+        with self._lock, suppress(KeyError):
+            return self._entries[key]
+        value = make()
+        with self._lock, suppress(ValueError):  # It is larger than the bound.
+            self._entries[key] = value
+        return value
+
+    def keep_only(self, current: Callable[[list[Key]], Iterable[Key]]) -> None:
+        """`current` says which of some keys still hold."""
+        with self._lock:
+            keys = list(self._entries)
+        for start in range(0, len(keys), 2000):
+            outdated = set(page := keys[start : start + 2000]).difference(current(page))
+            with self._lock:
+                for key in outdated:
+                    self._entries.pop(key, None)

@@ -1,0 +1,90 @@
+// The list of videos, uploads, and their progress.
+
+import { call, newId, path } from "./api.js";
+import { byId, element, note, reporting } from "./dom.js";
+
+const POLL_MS = 500;
+const sending = new Map(); // Each file on its way, with the share that has been sent.
+let videos = [];
+let timer, chosen, listeners;
+
+export function startLibrary(onChoose, onReady) {
+  listeners = { onChoose, onReady };
+  const drop = byId("drop");
+  byId("file").onchange = reporting(async ({ target }) => {
+    const files = [...target.files];
+    target.value = "";
+    await Promise.all(files.map(upload));
+  });
+  document.ondragover = (event) => {
+    event.preventDefault();
+    drop.classList.add("over");
+  };
+  document.ondragleave = () => drop.classList.remove("over");
+  document.ondrop = reporting(async (event) => {
+    event.preventDefault();
+    drop.classList.remove("over");
+    await Promise.all([...event.dataTransfer.files].map(upload));
+  });
+}
+
+export async function refreshLibrary(wanted = chosen) {
+  const before = new Set(videos.filter(isReady).map((video) => video.video_id));
+  ({ videos } = await call("GET", path`videos`));
+  const pick = videos.find((video) => video.video_id === wanted) ?? videos.find(isReady);
+  if (pick && (pick.video_id !== chosen || !before.has(chosen))) choose(pick);
+  if (videos.some((video) => isReady(video) && !before.has(video.video_id))) listeners.onReady();
+  draw();
+  if (videos.some((video) => ["queued", "processing"].includes(video.status))) pollSoon();
+}
+
+function pollSoon() {
+  clearTimeout(timer);
+  timer = setTimeout(() => refreshLibrary().catch(pollSoon), POLL_MS);
+}
+
+const isReady = (video) => video.status === "ready";
+
+function choose(video) {
+  chosen = video.video_id;
+  listeners.onChoose(video);
+}
+
+async function upload(file) {
+  // An upload replaces any video with its id, so this one gets an id of its own.
+  const id = `${file.name.replace(/\.\w+$/, "").replace(/[\x00-\x1f\x7f/]/g, " ").slice(0, 200).toWellFormed()}-${newId().slice(-5)}`;
+  const url = path`videos/${id}?recommendable=${byId("recommendable").checked}`;
+  try {
+    await call("PUT", url, file, (share) => {
+      sending.set(id, share);
+      draw();
+    });
+  } catch (error) {
+    throw new Error(`${file.name}: ${error.message}`);
+  } finally {
+    sending.delete(id);
+    draw();
+  }
+  await refreshLibrary(id);
+}
+
+function draw() {
+  const focused = byId("videos").querySelector(":focus")?.value;
+  const uploads = [...sending].map(([video_id, progress]) => ({ video_id, progress, status: "uploading" }));
+  const rows = [...uploads, ...videos].map(row);
+  byId("videos").replaceChildren(...(rows.length ? rows : [note("No videos yet.", "li")]));
+  [...byId("videos").querySelectorAll("button")].find((button) => button.value === focused)?.focus();
+}
+
+function row(video) {
+  const { video_id, status, progress } = video;
+  const detail = { ready: `${Math.round(video.duration_s)} s`, failed: `failed: ${video.reason}` }[status];
+  const bar = !detail && element("progress", { ariaLabel: status, ...(progress ? { value: progress } : {}) });
+  const properties = { value: video_id, disabled: status === "uploading", ariaCurrent: String(video_id === chosen) };
+  const button = element("button", properties, video_id, note(detail ?? status, "span"), bar);
+  button.onclick = () => {
+    choose(video);
+    draw();
+  };
+  return element("li", {}, button);
+}
