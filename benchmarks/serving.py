@@ -1,6 +1,6 @@
 """The read path over HTTP, beside an empty Ray Serve deployment. It starts both, on loopback.
 
-There are 100,000 videos of three minutes, with random features. `highlights` and `previews` ask about the 300 that the
+There are 100,000 videos of about three minutes, with random features. `highlights` and `previews` ask about the 300 that the
 simulated users cut from, which a replica keeps in memory. `feed` reads its videos from disk. No answer is cached.
 """
 
@@ -98,7 +98,8 @@ def nothing() -> tuple[str, str, None]:
 def compare(title: str, empty: Client, ours: Client, users: list[str], rounds: int) -> None:
     """The two take turns, and each figure is the median of its rounds."""
     requests = requests_of(users)
-    ours.times(requests["previews"], 2 * len(users) + 30)
+    ours.throughput(requests["highlights"])  # Brings the users and the videos into memory.
+    ours.times(requests["previews"], 30)
     for name, request in requests.items():
         method, unit = (Client.throughput, "a second") if name == "highlights" else (Client.median_ms, "ms")
         more = () if name == "highlights" else (min(len(users) * 8, 60),)
@@ -112,7 +113,7 @@ def fill(data: Path, videos: int) -> None:
     multiply_videos(store, IN_MEMORY, videos)
     editions = Editions(store)
     for user, count in [(f"u{n}", 10) for n in range(USERS)] + [(f"keen{n}", 1347) for n in range(KEEN_USERS)]:
-        spans = [(str(draw.randrange(IN_MEMORY)), draw.uniform(0, VIDEO_S - 3)) for _ in range(count)]
+        spans = [(str(draw.randrange(IN_MEMORY)), draw.uniform(0, 0.8 * VIDEO_S - 3)) for _ in range(count)]
         gifs = [
             GifCreated(user_id=user, gif_id=str(n), video_id=v, start_s=s, end_s=s + 3)
             for n, (v, s) in enumerate(spans)
@@ -143,12 +144,11 @@ def main() -> None:
                 empty.times(nothing, 200)
                 print("| Case | Route | Empty deployment | reelpick | Ratio |\n|---|---|--:|--:|--:|")
                 compare("10 GIFs", empty, ours, usual, 3)
-                compare("1,347 GIFs", empty, ours, keen, 3)
+                compare("1,347 GIFs", empty, ours, keen, 2)
                 for user in ("u0", "keen0"):
                     service.cut(user, "new", "0", 1, 2)
-                    print(
-                        f"previews just after a GIF of {user}: {ours.median_ms(requests_of([user])['previews'], 1):.0f} ms"
-                    )
+                    first_ms = ours.median_ms(requests_of([user])["previews"], 1)
+                    print(f"previews just after a GIF of {user}: {first_ms:.0f} ms")
                 measure_images(service, ours, clip)
                 for number in range(12):
                     service.api.put(f"/v1/videos/upload{number}", content=clip.read_bytes() + bytes(8 + number))

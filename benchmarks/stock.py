@@ -15,21 +15,21 @@ from reelpick.storage.library import features_name
 from reelpick.storage.store import Store
 
 
-def stock_videos(settings: Settings, count: int, duration_s: float) -> Store:
-    """Their ids are the numbers from 0."""
+def stock_videos(settings: Settings, count: int, usual_s: float) -> Store:
+    """Their ids are the numbers from 0, and their lengths are within a fifth of `usual_s`."""
     store, random = Store.create(settings), np.random.default_rng(0)
     adopt_options(store, settings)
     spec = store.registry.describe(store.registry.pointers().live).spec
-    steps = round(duration_s / spec.step_s)
-    pool = (random.normal(size=(20 * steps, spec.width)) / spec.width**0.5).astype(np.float16)
-    signals, times = np.full((steps, 5), 0.5, np.float32), (np.arange(steps) + 0.5) * spec.step_s
+    pool = (random.normal(size=(10_000, spec.width)) / spec.width**0.5).astype(np.float16)
     for number in range(count):
+        steps = round(usual_s * random.uniform(0.8, 1.2) / spec.step_s)
+        signals, times = np.full((steps, 5), 0.5, np.float32), (np.arange(steps) + 0.5) * spec.step_s
         with store.library.receive() as incoming:
             incoming.write(str(number).encode())
             store.videos.upload(VideoUploaded(video_id=str(number), recommendable=True), incoming)
         job, rows = store.jobs.claim(), pool[random.integers(len(pool), size=steps)]
         features = VideoFeatures(
-            spec.extractor, spec.step_s, duration_s, 640, 360, 0, rows, signals, times, np.zeros((0, 2))
+            spec.extractor, spec.step_s, steps * spec.step_s, 640, 360, 0, rows, signals, times, np.zeros((0, 2))
         )
         store.library.write(job.video.content, features_name(spec.extractor), dump_features(features))
         store.jobs.finish(job, features)
@@ -37,7 +37,7 @@ def stock_videos(settings: Settings, count: int, duration_s: float) -> Store:
 
 
 def multiply_videos(store: Store, stocked: int, count: int) -> None:
-    """Add videos up to `count`, with scenes of their own in 500 topics. Their files are hard links, to spare the disk."""
+    """Add videos up to `count`, with scenes of their own in 500 topics. Their files are hard links."""
     edition, random = Editions(store).live(), np.random.default_rng(1)
     spec, originals = edition.scorer.spec, [store.videos.get(str(number)) for number in range(stocked)]
     topics, folder = random.standard_normal((500, spec.width), np.float32), store.bucket.folder / "videos"

@@ -43,7 +43,7 @@ class Load:
 
     def message(self, user: int) -> tuple[str, bytes, bytes]:
         self.made += 1
-        start_s, video = self.draw.uniform(0, VIDEO_S - 3), self.draw.randrange(self.options.videos)
+        start_s, video = self.draw.uniform(0, 0.8 * VIDEO_S - 3), self.draw.randrange(self.options.videos)
         event = GifCreated(
             user_id=str(user), gif_id=str(self.made), video_id=str(video), start_s=start_s, end_s=start_s + 3
         )
@@ -96,7 +96,7 @@ def measure_service(load: Load, service: Running) -> None:
 
         before, start = curve(), time.perf_counter()
         load.producer.send([message])
-        eventually(lambda: curve() != before, 30, 0.005)
+        eventually(lambda: curve() != before, 30, 0.01)
         return time.perf_counter() - start
 
     with ThreadPoolExecutor(32) as pool:

@@ -14,7 +14,7 @@ EXPOSE 8000
 CMD ["reelpick", "serve"]
 
 FROM base AS gpu
-RUN uv pip install --system --no-cache --compile-bytecode /src
+RUN uv pip install --system --no-cache --compile-bytecode --overrides /src/deploy/no-faiss-cpu.txt '/src[gpu]'
 USER 1000
 RUN sh /src/deploy/finish-image.sh
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -2,7 +2,6 @@
 
 import json
 import math
-import platform
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from reelpick.models.dense import Dense
+from reelpick.models.dense import Dense, uses_onednn
 from reelpick.models.dinov2 import Dinov2
 from reelpick.schemas.errors import ReelpickError
 
@@ -46,7 +45,7 @@ class Backbone:
         self.dtype = torch.bfloat16 if has_bf16(device) else torch.float16 if device.type == "cuda" else torch.float32
         try:
             network = load().eval().requires_grad_(False).to(device, self.dtype)
-            if device.type == "cpu" and platform.machine() in ("x86_64", "AMD64"):
+            if uses_onednn(device):
                 for layer in network.modules():
                     if isinstance(layer, Dense):
                         layer.pack()

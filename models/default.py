@@ -25,6 +25,7 @@ from reelpick.models.base import (
     stack,
 )
 from reelpick.models.clusters import gather
+from reelpick.models.dense import multiply
 from reelpick.models.memory import GifMemory
 from reelpick.schemas.features import FeatureSpec
 
@@ -137,8 +138,10 @@ class DefaultModel(HighlightModel):
         batch = stack(videos, videos[0].keys() - {"keys", "appeal"})
         rows, shift = self._ask(batch, user)
         lengths = [video["keys"].shape[1] for video in videos]
-        products = [{"": functional.linear(video["keys"], own)} for video, own in zip(videos, rows, strict=True)]
-        logits, votes = self._count(batch, user, stack(products, [""])[""].mT, shift)
+        products = rows.new_zeros(*rows.shape[:2], max(lengths))
+        for video, own, product, length in zip(videos, rows, products, lengths, strict=True):
+            multiply(own, video["keys"][0], product[:, :length])
+        logits, votes = self._count(batch, user, products, shift)
         return [(logits[at, :length], votes[at, :, :length]) for at, length in enumerate(lengths)]
 
     def _ask(self, video: State, user: State) -> tuple[Tensor, Tensor]:

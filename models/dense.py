@@ -1,10 +1,26 @@
-"""A frozen linear layer that x86 CPUs can run through oneDNN."""
+"""Matrix products that x86 CPUs can run through oneDNN."""
+
+import platform
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 _USUAL_ROWS = 512
+_BLOCK = 32
+_IS_X86 = platform.machine() in ("x86_64", "AMD64")
+
+
+def uses_onednn(device: torch.device) -> bool:
+    return _IS_X86 and device.type == "cpu"
+
+
+def multiply(few: Tensor, many: Tensor, out: Tensor) -> None:
+    """`few @ many.T`. oneDNN compiles a kernel for each shape, so it is given only whole blocks of rows."""
+    whole = len(many) // _BLOCK * _BLOCK if uses_onednn(many.device) else 0
+    if whole:
+        out[:, :whole] = torch.ops.mkldnn._linear_pointwise(many[:whole], few, None, "none", [], "").T
+    torch.mm(few, many[whole:].T, out=out[:, whole:])
 
 
 class Dense(nn.Module):

@@ -17,7 +17,7 @@ from reelpick.storage.index import MOST_SCENES, SceneIndex
 
 # Chosen on the development users of benchmarks/feed_quality.py.
 _TEMPERATURE = 0.2
-_REPETITION_COST = 0.02  # In cosine, for each doubling of the videos that one interest has supplied.
+_REPETITION_COST = 0.01  # In cosine, for each doubling of the videos that one interest has supplied.
 _DUPLICATE = 0.97
 _SCENE_S = 30
 _FRESH_S = 2 * 24 * 3600

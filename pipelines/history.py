@@ -21,16 +21,17 @@ T = TypeVar("T")
 
 
 class _Gif(NamedTuple):
+    created_us: int  # With the id, the order of a history.
     gif_id: str
     content: str
     vector: NDArray[np.float32]
     is_stored: bool
 
 
-def gif_status(gif: Record) -> str:
-    if gif.status != "ready":
-        return "waiting"
-    return "counted" if gif.start_s < gif.duration_s else "outside"
+class _Known(NamedTuple):
+    revision: int
+    gifs: list[_Gif]
+    viewer: Viewer | None
 
 
 class HistoryEncoder:
@@ -43,28 +44,44 @@ class HistoryEncoder:
         self._encodings, self._edition = encodings, edition
         self._catalogue = catalogue
         self._scorer = scorer
-        self._viewers = Memo[tuple[int, int], Viewer | None](_MEMORY_BYTES, _size)
+        self._known = Memo[int, _Known](_MEMORY_BYTES, _size)
 
     def viewer(self, user_id: str, head: Record) -> Viewer | None:
         """Reflects every event up to `head`, which `EncodingStore.look_up` gave. None with no usable history."""
-        key = head.number, head.revision
-        return None if head.number is None else self._viewers.get(key, lambda: self._viewer(user_id, *key))
+        if head.number is None:
+            return None
+        known = self._known.peek(head.number)
+        if known is None or known.revision < head.revision:
+            base = known if known and known.revision >= head.rewritten_tick else _Known(_FROM_THE_START, [], None)
+            newer = _persistently(lambda: self._gifs({user_id: base.revision}))[user_id]
+            gifs = sorted({gif.gif_id: gif for gif in (*base.gifs, *newer)}.values())
+            known = self._known.put(head.number, _Known(head.revision, gifs, self._viewer(head, gifs)))
+        return known.viewer
 
     def forget_erased(self) -> None:
-        self._viewers.keep_only(lambda keys: self._encodings.revisions([number for number, _ in keys]))
+        known = self._known.items()
+
+        def only_grown(numbers: list[int]) -> list[int]:
+            rows = self._encodings.revisions(numbers)
+            return [
+                row.number for row in rows if row.number in known and known[row.number].revision >= row.rewritten_tick
+            ]
+
+        self._known.keep_only(only_grown)
 
     def update(self, user_ids: Collection[str]) -> None:
         """Make these users' z_h durable. One whose history changes meanwhile is left to whoever changed it."""
         if made := _persistently(lambda: self._encode_outdated(user_ids)):
             self._encodings.commit(self._edition, self._scorer.spec.extractor, made)
 
-    def _viewer(self, user_id: str, number: int, revision: int) -> Viewer | None:
-        if not (gifs := _persistently(lambda: self._gifs({user_id: _FROM_THE_START}))[user_id]):
+    def _viewer(self, head: Record, gifs: Sequence[_Gif]) -> Viewer | None:
+        if not gifs:
             return None
-        vectors = [gif.vector for gif in gifs]
-        stored = None if self._scorer.model.averages_history else self._encodings.state(self._edition, number, revision)
+        vectors, stored = np.stack([gif.vector for gif in gifs]), None
+        if not self._scorer.model.averages_history:
+            stored = self._encodings.state(self._edition, head.number, head.revision)
         state = load_state(stored, self._scorer.device) if stored else self._scorer.encode_history(vectors)
-        return Viewer(state, [gif.gif_id for gif in gifs], np.stack(vectors), number, {gif.content for gif in gifs})
+        return Viewer(state, [gif.gif_id for gif in gifs], vectors, head.number, {gif.content for gif in gifs})
 
     def _encode_outdated(self, user_ids: Collection[str]) -> list[Encoding]:
         users = self._encodings.outdated(self._edition, user_ids) if user_ids else []
@@ -102,7 +119,7 @@ class HistoryEncoder:
             pooled |= {place: features.pool(rows[place].start_s, rows[place].end_s) for place in unpooled[content]}
         for place, row in enumerate(rows):
             vector = pooled[place] if row.vector is None else np.frombuffer(row.vector, np.float32)
-            by_user[row.user_id].append(_Gif(row.gif_id, row.content, vector, row.vector is not None))
+            by_user[row.user_id].append(_Gif(row.created_us, row.gif_id, row.content, vector, row.vector is not None))
         return by_user
 
 
@@ -118,5 +135,6 @@ def _persistently(work: Callable[[], T]) -> T:
             missing.add(error.args)
 
 
-def _size(viewer: Viewer | None) -> int:
-    return 1024 + (2 * viewer.vectors.nbytes + sum(tensor.nbytes for tensor in viewer.state.values()) if viewer else 0)
+def _size(known: _Known) -> int:
+    state = known.viewer.state if known.viewer else {}
+    return 1024 + sum(3 * gif.vector.nbytes for gif in known.gifs) + sum(tensor.nbytes for tensor in state.values())

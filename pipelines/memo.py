@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from cachetools import LRUCache
+from cachetools import Cache, LRUCache
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
@@ -20,12 +20,22 @@ class Memo(Generic[Key, Value]):
         return key in self._entries
 
     def get(self, key: Key, make: Callable[[], Value]) -> Value:
-        with self._lock, suppress(KeyError):
-            return self._entries[key]
-        value = make()
+        value = self.peek(key)
+        return self.put(key, make()) if value is None else value
+
+    def peek(self, key: Key) -> Value | None:
+        with self._lock:
+            return self._entries.get(key)
+
+    def put(self, key: Key, value: Value) -> Value:
         with self._lock, suppress(ValueError):  # It is larger than the bound.
             self._entries[key] = value
         return value
+
+    def items(self) -> dict[Key, Value]:
+        """Without counting as a use of them."""
+        with self._lock:
+            return {key: Cache.__getitem__(self._entries, key) for key in self._entries}
 
     def keep_only(self, current: Callable[[list[Key]], Iterable[Key]]) -> None:
         """`current` says which of some keys still hold."""

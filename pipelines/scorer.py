@@ -53,9 +53,9 @@ class Scorer:
         )
         return self.model.encode_video(Videos(embeddings.float(), signals, self._all_real(len(features.signals))))
 
-    def encode_history(self, gifs: Sequence[NDArray[np.float32]]) -> State:
+    def encode_history(self, gifs: Sequence[NDArray[np.float32]] | NDArray[np.float32]) -> State:
         """From each GIF's pooled features, oldest first."""
-        vectors = torch.from_numpy(np.array(gifs, np.float32).reshape(1, len(gifs), self.spec.width))
+        vectors = torch.from_numpy(np.asarray(gifs, np.float32).reshape(1, len(gifs), self.spec.width))
         histories = Histories(vectors.to(self.device), self._all_real(len(gifs)))
         return self.model.condense(self.model.encode_history(histories))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from reelpick.schemas.features import VideoFeatures
@@ -34,15 +35,16 @@ class Candidates:
         self.start_s, self.end_s = rows[:, 0], rows[:, 1]
         self._cost = rows[:, 2]
         self._low, self._high = features.rows_of(self.start_s, self.end_s)
+        self._steps = (self._high - self._low).astype(np.float64)
 
     def choose(self, logits: NDArray[np.float32], top: int) -> list[Span]:
         """Up to `top` spans, best first. None overlaps or repeats a better one."""
-        totals = np.concatenate([[0], np.cumsum(logits, dtype=np.float64)])
-        merit = (totals[self._high] - totals[self._low]) / (self._high - self._low) - self._cost
-        value, least = merit.copy(), merit.max() - _HOPELESS
+        totals = np.zeros(len(logits) + 1)
+        logits.cumsum(dtype=np.float64, out=totals[1:])
+        value = merit = (totals[self._high] - totals[self._low]) / self._steps - self._cost
+        least = merit[merit.argmax()] - _HOPELESS
         spans: list[Span] = []
-        while len(spans) < top and value.max() >= least:
-            best = int(value.argmax())
+        while len(spans) < top and value[best := value.argmax()] >= least:
             start_s, end_s = float(self.start_s[best]), float(self.end_s[best])
             rows = slice(int(self._low[best]), int(self._high[best]))
             spans.append(Span(start_s, end_s, float(probability(value[best])), rows))
@@ -55,7 +57,11 @@ class Candidates:
 
     @cached_property
     def _vectors(self) -> NDArray[np.float32]:
-        return np.stack([self._features.pool_rows(*rows) for rows in zip(self._low, self._high, strict=True)])
+        steps = torch.tensor(self._features.embeddings).float().numpy()  # NumPy is slow with half precision.
+        sums = np.stack(
+            [steps[low:high].sum(0) for low, high in zip(self._low.tolist(), self._high.tolist(), strict=True)]
+        )
+        return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-12))
 
 
 def probability(logits: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -65,17 +71,17 @@ def probability(logits: NDArray[np.floating]) -> NDArray[np.float64]:
 def _lay_out(features: VideoFeatures, length_s: float) -> list[tuple[float, float, float]]:
     """Each candidate's start, end and cost."""
     video_s = _down(features.duration_s) or features.duration_s
-    rows = []
+    rows: list[tuple[float, float, float]] = []
     for start_s, end_s in zip([0.0, *features.cuts[:, 1]], [*features.cuts[:, 0], video_s], strict=True):
         start_s, end_s = _up(start_s), _down(end_s)
         spare_s = end_s - start_s - length_s
         if spare_s > -1e-6:  # Spread over the shot, half a span apart at most, from its start to its end.
             starts = np.linspace(start_s, start_s + spare_s, math.ceil(2 * spare_s / length_s - 0.1) + 1)
-            rows += [(_down(start), round(_down(start) + length_s, 3), 0.0) for start in starts]
+            starts = np.floor(starts * 1000 + 1e-6) / 1000
+            rows += zip(starts.tolist(), (starts + length_s).round(3).tolist(), [0.0] * len(starts), strict=True)
             continue
-        if end_s - start_s >= max(
-            length_s / 3, min(length_s / 2, 1)
-        ):  # A short shot, whole, looks better than one with a cut in it.
+        # A short shot, whole, looks better than one with a cut in it.
+        if end_s - start_s >= max(length_s / 3, min(length_s / 2, 1)):
             rows.append((start_s, end_s, -spare_s / length_s))
         start_s = max(min(start_s, _down(video_s - length_s)), 0.0)
         rows.append((start_s, min(round(start_s + length_s, 3), video_s) or video_s, _STRADDLE_COST))

@@ -53,8 +53,5 @@ class VideoFeatures:
     def pool(self, start_s: float = 0, end_s: float = math.inf) -> NDArray[np.float32]:
         """One unit vector for a span, such as a GIF's."""
         low, high = self.rows_of(start_s, min(end_s, self.duration_s))
-        return self.pool_rows(int(low), int(high))
-
-    def pool_rows(self, low: int, high: int) -> NDArray[np.float32]:
-        mean = self.embeddings[low:high].mean(0, dtype=np.float32)
+        mean = self.embeddings[int(low) : int(high)].mean(0, dtype=np.float32)
         return mean / np.float32(max(float(np.linalg.norm(mean)), 1e-12))

@@ -3,13 +3,15 @@
 from collections.abc import Awaitable, Callable
 from typing import Annotated
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from reelpick.pipelines.editions import Editions
+from reelpick.pipelines.editions import Edition, Editions
 from reelpick.pipelines.events import apply_events
 from reelpick.pipelines.fetch import Fetcher
 from reelpick.pipelines.previews import PreviewKey
+from reelpick.pipelines.viewer import Viewer
 from reelpick.schemas.events import PlatformEvent
 from reelpick.schemas.settings import Settings
 from reelpick.services.access import Access
@@ -34,6 +36,12 @@ class Service:
 
     def apply(self, event: PlatformEvent) -> None:
         self.store.library.collect(*apply_events(self.store, self.editions, [event]))
+
+    async def answer(self, user_id: str, work: Callable[[Edition, Viewer | None], Response]) -> Response:
+        """A thread costs more than a small answer does, so is used only where there is a server to wait for."""
+        if self.store.database.is_local and self.store.bucket.folder:
+            return self.editions.answer(user_id, work)
+        return await run_in_threadpool(self.editions.answer, user_id, work)
 
     def catch_up(self) -> None:
         """Keep the indexes current, a candidate's too, so that no request waits for one to be built."""

@@ -6,23 +6,20 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, func, select, tuple_
 
 from reelpick.storage.database import Database, rows_of, upsert
-from reelpick.storage.tables import Record, encodings, gifs, service, users, vectors
-from reelpick.storage.users import COUNTED, in_order
+from reelpick.storage.tables import Record, encodings, gifs, service, users, vectors, videos
+from reelpick.storage.users import WITH_VIDEO, gif_status, in_order
 
 _OWN = (encodings.c.user_number == users.c.number) & (encodings.c.edition == bindparam("edition"))
 _BEHIND = func.coalesce(encodings.c.revision, -1) < users.c.revision
 _HEADS = select(users, encodings.c.revision.label("encoded"), *encodings.c["z_h", "length"]).outerjoin(encodings, _OWN)
 _OUTDATED = _HEADS.where(users.c.user_id.in_(bindparam("ids", expanding=True)), _BEHIND)
-_REVISIONS = select(users.c.number, users.c.revision).where(users.c.number.in_(bindparam("numbers", expanding=True)))
-_LOOK_UP = select(service.c.live, users.c.number, users.c.revision).outerjoin_from(
+_REVISIONS = select(*users.c["number", "revision", "rewritten_tick"]).where(
+    users.c.number.in_(bindparam("numbers", expanding=True))
+)
+_LOOK_UP = select(service.c.live, *users.c["number", "revision", "rewritten_tick"]).outerjoin_from(
     service, users, users.c.user_id == bindparam("user")
 )
-_POOLED = COUNTED.add_columns(vectors.c.vector).outerjoin(
-    vectors,
-    (vectors.c.user_id == gifs.c.user_id)
-    & (vectors.c.gif_id == gifs.c.gif_id)
-    & (vectors.c.extractor == bindparam("extractor")),
-)
+_POOLED = (vectors.c.user_id == gifs.c.user_id) & (vectors.c.gif_id == gifs.c.gif_id)
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,11 @@ class EncodingStore:
         with self._database.read() as connection:
             since = rows_of(connection, "since", gifs.c["user_id", "written_tick"], list(ticks.items()))
             newer = (gifs.c.user_id == since.c.user_id) & (gifs.c.written_tick > since.c.written_tick)
-            return in_order(connection.execute(_POOLED.join(since, newer), {"extractor": extractor}).all())
+            # Outer joins fix the order. Given a condition on videos, SQLite would start from all of those.
+            tables = since.outerjoin(gifs, newer).outerjoin(videos, videos.c.video_id == gifs.c.video_id)
+            tables = tables.outerjoin(vectors, _POOLED & (vectors.c.extractor == extractor))
+            rows = connection.execute(select(*WITH_VIDEO, vectors.c.vector).select_from(tables)).all()
+        return in_order([row for row in rows if gif_status(row) == "counted"])
 
     def state(self, edition: int, number: int, revision: int) -> bytes | None:
         """Unless it is older than `revision`."""
@@ -71,9 +72,9 @@ class EncodingStore:
         with self._database.read() as connection:
             return connection.scalar(select(encodings.c.state).where(*own))
 
-    def revisions(self, numbers: Sequence[int]) -> list[tuple[int, int]]:
+    def revisions(self, numbers: Sequence[int]) -> Sequence[Record]:
         with self._database.read() as connection:
-            return [(row.number, row.revision) for row in connection.execute(_REVISIONS, {"numbers": numbers})]
+            return connection.execute(_REVISIONS, {"numbers": numbers}).all()
 
     def commit(self, edition: int, extractor: str, made: Sequence[Encoding]) -> int:
         """Store those whose history has not changed since it was read, and say how many that was."""

@@ -15,13 +15,13 @@ UserEvent = GifCreated | GifDeleted | UserDeleted
 _NO_SPAN = dict.fromkeys(("video_id", "start_s", "end_s", "created_us"))
 _NOT_LIVE = encodings.c.edition != select(service.c.live).scalar_subquery()  # The live one's are soon replaced.
 _GIF = tuple_(gifs.c.user_id, gifs.c.gif_id)
-_WITH_VIDEOS = (
-    select(*gifs.c["user_id", "gif_id", "video_id", "start_s", "end_s", "created_us"])
-    .add_columns(*videos.c["status", "content", "duration_s"])
-    .outerjoin_from(gifs, videos, videos.c.video_id == gifs.c.video_id)
-    .where(~gifs.c.deleted)
+WITH_VIDEO = (
+    *gifs.c["user_id", "gif_id", "video_id", "start_s", "end_s", "created_us"],
+    *videos.c["status", "content", "duration_s"],
 )
-COUNTED = _WITH_VIDEOS.where(videos.c.status == "ready", gifs.c.start_s < videos.c.duration_s)
+_WITH_VIDEOS = (
+    select(*WITH_VIDEO).outerjoin_from(gifs, videos, videos.c.video_id == gifs.c.video_id).where(~gifs.c.deleted)
+)
 
 
 class UserStore:
@@ -73,13 +73,19 @@ class UserStore:
     def usable_gifs(self) -> list[Record]:
         """Everyone's GIFs on ready videos."""
         with self._database.read() as connection:
-            return in_order(connection.execute(COUNTED).all())
+            return in_order([gif for gif in connection.execute(_WITH_VIDEOS) if gif_status(gif) == "counted"])
 
     def count_waiting(self) -> int:
         """GIFs whose video has not come, or has not been processed yet."""
         unready = videos.c.status.is_(None) | videos.c.status.in_(("queued", "processing"))
         with self._database.read() as connection:
             return connection.execute(_WITH_VIDEOS.where(unready).with_only_columns(func.count())).scalar_one()
+
+
+def gif_status(gif: Record) -> str:
+    if gif.status != "ready":
+        return "waiting"
+    return "counted" if gif.start_s < gif.duration_s else "outside"
 
 
 def in_order(rows: Sequence[Record]) -> list[Record]:

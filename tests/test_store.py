@@ -12,6 +12,7 @@ from footage import CLIPS, montage
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import delete, text, update
+from sqlalchemy.event import listen
 
 from reelpick.cli import main
 from reelpick.pipelines.catalogue import MissingFeaturesError
@@ -113,6 +114,26 @@ def test_z_h_after_any_batches_equals_a_fresh_encoding(new_settings):
         assert state_of(store)[0] == batched
 
     check()
+
+
+def test_a_new_gif_reads_no_more_rows_as_the_service_grows(tmp_path):
+    backend, steps = Backend(Settings(data=str(tmp_path), preset="fast", allow=(str(CLIPS["car"].parent),))), []
+    backend.store.videos.apply([VideoUploaded(video_id="v", uri=str(CLIPS["car"]))])
+    backend.settle()
+    with backend.store.database.read() as connection:
+        engine = connection.engine
+    listen(engine, "checkout", lambda raw, *_: raw.set_progress_handler(lambda: steps.append(1), 10))
+    costs = []
+    for count in (10, 3000):
+        gifs = [
+            GifCreated(user_id=str(n % 5), gif_id=f"{count} {n}", video_id="v", start_s=0, end_s=1)
+            for n in range(count)
+        ]
+        apply_events(backend.store, backend.editions, gifs[1:])
+        steps.clear()
+        apply_events(backend.store, backend.editions, gifs[:1])
+        costs.append(len(steps))
+    assert 0 < costs[1] < 1.5 * costs[0]
 
 
 def test_a_deletion_wins_a_tie(store):

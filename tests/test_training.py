@@ -113,6 +113,7 @@ def trained(world, tmp_path_factory):
     options = ["--videos", folder / "videos", "--validation", folder / "validation.csv", "--backbone", BACKBONE]
     options += ["--workers=2", "--epochs=8", "--patience=8", "--batch-size=3", "--learning-rate=0.005", "--out", out]
     command = [sys.executable, "-m", "reelpick.cli", "train", folder / "training.csv", *options]
+    (out / ".training-killed").mkdir(parents=True)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
 
         def workers():

@@ -4,11 +4,13 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from reelpick.models.backbone import choose_device
 from reelpick.pipelines.cache import cached_features, is_cached
@@ -87,10 +89,13 @@ class Trainer:
         """Start Ray and write the shards, in a temporary folder on the same disk as `near`."""
         try:
             near.mkdir(parents=True, exist_ok=True)
+            for earlier in near.glob(".training-*"):  # What a killed run left. It holds users' data.
+                with suppress(Timeout), FileLock(earlier / "lock", timeout=0):
+                    shutil.rmtree(earlier)
             temporary = tempfile.TemporaryDirectory(prefix=".training-", dir=near.absolute())
         except OSError as error:
             raise InputError(near, f"cannot be written: {str(error.strerror).lower()}") from error
-        with temporary as folder:
+        with temporary as folder, FileLock(Path(folder, "lock")):
             self._work = Path(folder).absolute()
             self._cache = self._cache or self._work / "cache"
             isolate_ray(self._work / "home")

@@ -34,7 +34,7 @@ class Previews(BaseModel):
 
 
 @router.get("/videos/{video}/highlights", response_model=Result)
-def get_highlights(
+async def get_highlights(
     service: AsReader,
     request: Request,
     user: Id,
@@ -54,11 +54,11 @@ def get_highlights(
             return as_json({name: value for name, value in vars(result).items() if value is not None})
         raise NotReadyError(f"video {video!r} has just been deleted or queued again")
 
-    return service.editions.answer(user, answer)
+    return await service.answer(user, answer)
 
 
 @router.post("/previews", response_model=Previews)
-def get_previews(
+async def get_previews(
     service: AsReader,
     request: Request,
     user: Id,
@@ -86,4 +86,4 @@ def get_previews(
             }
         )
 
-    return service.editions.answer(user, answer)
+    return await service.answer(user, answer)

@@ -6,11 +6,11 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from reelpick.pipelines.history import gif_status
 from reelpick.schemas.errors import NotFoundError, ReelpickError
 from reelpick.schemas.events import GifCreated, GifDeleted, GifSpan, Id, UserDeleted, from_microseconds
 from reelpick.services.context import AsWriter
 from reelpick.storage.tables import Record
+from reelpick.storage.users import gif_status
 
 router = APIRouter(prefix="/v1/users/{user}", tags=["users"])
 
