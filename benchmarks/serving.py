@@ -1,7 +1,7 @@
 """The read path over HTTP, beside an empty Ray Serve deployment. It starts both, on loopback.
 
-There are 100,000 videos of about three minutes, with random features. `highlights` and `previews` ask about the 300 that the
-simulated users cut from, which a replica keeps in memory. `feed` reads its videos from disk. No answer is cached.
+There are 100,000 videos of about three minutes, with random features. `highlights` and `previews` ask about the 300
+that the simulated users cut from, which a replica keeps in memory. `feed` reads from disk. No answer is cached.
 """
 
 import argparse

@@ -39,6 +39,8 @@ def main() -> None:
     video = options.video and options.video.expanduser()
     if video and not video.is_file():
         sys.exit(f"{video}: no such file")
+    for number in (signal.SIGTERM, signal.SIGHUP):  # So that the service is stopped too.
+        signal.signal(number, signal.default_int_handler)
     options.out.mkdir(parents=True, exist_ok=True)
 
     with tempfile.TemporaryDirectory() as data, service(data) as api:
@@ -67,7 +69,6 @@ def stay_on_the_page(api: httpx.Client, users: list[str]) -> None:
     link = {"token": api.headers["Authorization"].removeprefix("Bearer "), "video": "shown", "user": users}
     print(f"\nOpen {api.base_url.join('/')}#{urlencode(link, doseq=True)}\nCtrl-C stops the service.", flush=True)
     with suppress(KeyboardInterrupt):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         signal.pause()
 
 

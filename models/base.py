@@ -123,7 +123,10 @@ def stack(states: Sequence[State], names: Iterable[str]) -> State:
 def _join(items: list[Tensor]) -> Tensor:
     if len({item.shape for item in items}) == 1:
         return torch.cat(items) if len(items) > 1 else items[0]
-    return nn.utils.rnn.pad_sequence([item[0] for item in items], batch_first=True)
+    padded = items[0].new_empty(len(items), max(item.shape[1] for item in items), *items[0].shape[2:])
+    for row, item in zip(padded, items, strict=True):
+        row[: item.shape[1]], row[item.shape[1] :] = item[0], 0
+    return padded
 
 
 def mean_history(histories: Histories) -> Tensor:

@@ -9,6 +9,7 @@ from reelpick.pipelines.catalogue import Catalogue, MissingFeaturesError
 from reelpick.pipelines.crowd import Crowds
 from reelpick.pipelines.feed import Recommender
 from reelpick.pipelines.history import HistoryEncoder
+from reelpick.pipelines.memo import before_slow_work
 from reelpick.pipelines.scorer import Scorer
 from reelpick.pipelines.viewer import Viewer
 from reelpick.schemas.editions import Description
@@ -57,6 +58,7 @@ class Editions:
 
     def get(self, number: int) -> Edition:
         if (edition := self._loaded.get(number)) is None:
+            before_slow_work()
             with self._lock:
                 edition = self._loaded.get(number) or Edition(self._store, number, self._device)
                 self._loaded[number] = edition

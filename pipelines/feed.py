@@ -17,7 +17,8 @@ from reelpick.storage.index import MOST_SCENES, SceneIndex
 
 # Chosen on the development users of benchmarks/feed_quality.py.
 _TEMPERATURE = 0.2
-_REPETITION_COST = 0.01  # In cosine, for each doubling of the videos that one interest has supplied.
+_REPETITION_COST = 0.004  # In cosine, times the square of the videos that an interest has already supplied.
+_KINDRED = 0.5  # The cosine from which two interests count as one.
 _DUPLICATE = 0.97
 _SCENE_S = 30
 _FRESH_S = 2 * 24 * 3600
@@ -45,9 +46,12 @@ class Recommender:
             each = (3 * FEED_DEPTH + 2 * len(viewer.contents)) // len(viewer.interests)
             in_turn = chain.from_iterable(zip_longest(*self._index.near(viewer.interests, each)))
             found = self._unseen([number for number in in_turn if number is not None], viewer)[:FEED_DEPTH]
-        numbers = (
-            found if len(found) == FEED_DEPTH else self._unseen([*found, *self.talked_about()], viewer)[:FEED_DEPTH]
-        )
+        ranked = self._in_order(found, viewer)
+        if len(ranked) < FEED_DEPTH // 2:
+            ranked = self._in_order(self._unseen([*ranked, *self.talked_about()], viewer)[:FEED_DEPTH], viewer)
+        return ranked
+
+    def _in_order(self, numbers: list[int], viewer: Viewer | None) -> list[int]:
         scenes = self._index.scenes(numbers)
         order = np.argsort(-_merit(scenes, viewer), kind="stable") if viewer and numbers else np.arange(len(numbers))
         return [numbers[at] for at in order[~_repeats(scenes.sum(1)[order])]]
@@ -67,8 +71,12 @@ class Recommender:
         return numbers
 
     def _unseen(self, numbers: list[int], viewer: Viewer | None) -> list[int]:
-        cut = viewer.contents if viewer else ()
-        return [n for n in dict.fromkeys(numbers) if (content := self._index.content(n)) and content not in cut]
+        """The first upload of each content that is on offer, and that the viewer has not cut from."""
+        cut, first = viewer.contents if viewer else (), dict[str, int]()
+        for number in numbers:
+            if (content := self._index.content(number)) and content not in cut:
+                first.setdefault(content, number)
+        return list(first.values())
 
 
 def _merit(scenes: NDArray[np.float32], viewer: Viewer) -> NDArray[np.float64]:
@@ -80,8 +88,10 @@ def _merit(scenes: NDArray[np.float32], viewer: Viewer) -> NDArray[np.float64]:
     affinity = _TEMPERATURE * np.log(np.exp(flat @ likes.T / _TEMPERATURE) @ shares).reshape(len(scenes), -1)
     merit, best = affinity.max(1).astype(np.float64), scenes[np.arange(len(scenes)), affinity.argmax(1)]
     interest = (best @ viewer.interests.T).argmax(1)
-    before = (interest[:, None] == interest) & (merit[:, None] < merit)
-    return merit - _REPETITION_COST * np.log2(1 + before.sum(1))
+    kindred = (viewer.interests @ viewer.interests.T > _KINDRED)[interest][:, interest]
+    before = (kindred & (merit[:, None] < merit)).sum(1)
+    # The logarithm gives each interest places in proportion to its GIFs. The first few of one come cheaper.
+    return np.asarray(merit - np.minimum(_REPETITION_COST * before**2, _TEMPERATURE * np.log1p(before)))
 
 
 def _repeats(videos: NDArray[np.float32]) -> NDArray[np.bool_]:

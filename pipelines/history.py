@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelpick.pipelines.catalogue import Catalogue, MissingFeaturesError
-from reelpick.pipelines.memo import Memo
+from reelpick.pipelines.memo import Memo, before_slow_work
 from reelpick.pipelines.scorer import Scorer
 from reelpick.pipelines.viewer import Viewer
 from reelpick.storage.encodings import Encoding, EncodingStore
@@ -52,6 +52,7 @@ class HistoryEncoder:
             return None
         known = self._known.peek(head.number)
         if known is None or known.revision < head.revision:
+            before_slow_work()
             base = known if known and known.revision >= head.rewritten_tick else _Known(_FROM_THE_START, [], None)
             newer = _persistently(lambda: self._gifs({user_id: base.revision}))[user_id]
             gifs = sorted({gif.gif_id: gif for gif in (*base.gifs, *newer)}.values())
@@ -105,7 +106,7 @@ class HistoryEncoder:
                 z_h = (total / max(length, 1e-12)).astype(np.float32).tobytes()
         elif vectors:
             encoded = self._scorer.encode_history(vectors)
-            z_h, state = encoded["z_h"].cpu().numpy().tobytes(), dump_state(encoded)
+            z_h, state = self._scorer.direction(encoded).tobytes(), dump_state(encoded)
         return Encoding(user.number, user.user_id, user.revision, z_h, length, state, pooled)
 
     def _gifs(self, ticks: dict[str, int]) -> dict[str, list[_Gif]]:

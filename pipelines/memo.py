@@ -3,12 +3,26 @@
 import threading
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Generic, TypeVar
 
 from cachetools import Cache, LRUCache
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
+
+
+# Set by a caller who must not be kept waiting, and would rather start again on a thread that may be.
+HURRIED = ContextVar("hurried", default=False)
+
+
+class NotInMemoryError(Exception):
+    """Only a `HURRIED` caller sees this."""
+
+
+def before_slow_work() -> None:
+    if HURRIED.get():
+        raise NotInMemoryError
 
 
 class Memo(Generic[Key, Value]):
@@ -20,8 +34,10 @@ class Memo(Generic[Key, Value]):
         return key in self._entries
 
     def get(self, key: Key, make: Callable[[], Value]) -> Value:
-        value = self.peek(key)
-        return self.put(key, make()) if value is None else value
+        if (value := self.peek(key)) is not None:
+            return value
+        before_slow_work()
+        return self.put(key, make())
 
     def peek(self, key: Key) -> Value | None:
         with self._lock:

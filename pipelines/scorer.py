@@ -59,6 +59,10 @@ class Scorer:
         histories = Histories(vectors.to(self.device), self._all_real(len(gifs)))
         return self.model.condense(self.model.encode_history(histories))
 
+    def direction(self, user: State) -> NDArray[np.float32]:
+        """z_h as a unit vector, since in a search by inner product a long one would be everyone's neighbour."""
+        return torch.nn.functional.normalize(user["z_h"], dim=1)[0].cpu().numpy()
+
     def personalises(self, user: State | None) -> bool:
         return user is not None and self.model.personalises
 

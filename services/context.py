@@ -1,6 +1,7 @@
 """What the routes of one detector replica work with."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request, Response
@@ -10,6 +11,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from reelpick.pipelines.editions import Edition, Editions
 from reelpick.pipelines.events import apply_events
 from reelpick.pipelines.fetch import Fetcher
+from reelpick.pipelines.memo import HURRIED, NotInMemoryError
 from reelpick.pipelines.previews import PreviewKey
 from reelpick.pipelines.viewer import Viewer
 from reelpick.schemas.events import PlatformEvent
@@ -38,9 +40,14 @@ class Service:
         self.store.library.collect(*apply_events(self.store, self.editions, [event]))
 
     async def answer(self, user_id: str, work: Callable[[Edition, Viewer | None], Response]) -> Response:
-        """A thread costs more than a small answer does, so is used only where there is a server to wait for."""
-        if self.store.database.is_local and self.store.bucket.folder:
-            return self.editions.answer(user_id, work)
+        """A thread costs more than a small answer does, so is used only where there is something to wait for."""
+        if self.store.database.is_local:
+            hurry = HURRIED.set(True)
+            try:
+                with suppress(NotInMemoryError):
+                    return self.editions.answer(user_id, work)
+            finally:
+                HURRIED.reset(hurry)
         return await run_in_threadpool(self.editions.answer, user_id, work)
 
     def catch_up(self) -> None:

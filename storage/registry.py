@@ -13,6 +13,7 @@ from reelpick.schemas.errors import ReelpickError
 from reelpick.storage.bucket import Bucket
 from reelpick.storage.database import Database, next_number, rows_of
 from reelpick.storage.tables import Record, editions, encodings, scenes, service, vectors, videos
+from reelpick.storage.users import empty_outdated
 
 MODEL_FILES = ("weights.safetensors", "config.json")
 _PAGE = 2000
@@ -101,6 +102,7 @@ class Registry:
             if now.candidate != number or connection.scalar(select(videos.c.number).where(OWED).limit(1)) is not None:
                 return False
             connection.execute(update(editions).where(editions.c.number == now.live).values(retired_tick=tick))
+            empty_outdated(connection, tick, now.live)
             connection.execute(update(service).values(live=number, candidate=None, previous=now.live))
         return True
 

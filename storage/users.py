@@ -8,7 +8,18 @@ from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, fun
 
 from reelpick.schemas.events import GifCreated, GifDeleted, UserDeleted, to_microseconds
 from reelpick.storage.database import Database, next_number, rows_of, upsert
-from reelpick.storage.tables import Record, encodings, gifs, precedence, service, stamp, users, vectors, videos
+from reelpick.storage.tables import (
+    Record,
+    editions,
+    encodings,
+    gifs,
+    precedence,
+    service,
+    stamp,
+    users,
+    vectors,
+    videos,
+)
 
 UserEvent = GifCreated | GifDeleted | UserDeleted
 
@@ -102,6 +113,15 @@ def invalidate_cuts(connection: Connection, tick: int, video_ids: list[str] | Se
         _empty_encodings(
             connection, tick, encodings.c.user_number.in_(select(users.c.number).where(cutters)), _NOT_LIVE
         )
+
+
+def empty_outdated(connection: Connection, tick: int, edition: int) -> None:
+    """An edition that stops being live will not catch up, and must not keep what has been erased."""
+    reached = select(editions.c.users_tick).where(editions.c.number == edition).scalar_subquery()
+    recent = select(users.c.number).where(users.c.revision >= reached)
+    rewritten = select(users.c.rewritten_tick).where(users.c.number == encodings.c.user_number).scalar_subquery()
+    own = encodings.c.edition == edition, encodings.c.user_number.in_(recent)
+    _empty_encodings(connection, tick, *own, encodings.c.revision < rewritten)
 
 
 def _row(event: GifCreated | GifDeleted) -> dict[str, Any]:

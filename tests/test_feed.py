@@ -4,6 +4,7 @@ import asyncio
 import gc
 import weakref
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,12 +13,17 @@ from fastapi.testclient import TestClient
 from footage import montage
 from sqlalchemy import select
 
+from reelpick.pipelines.feed import Recommender
 from reelpick.pipelines.previews import ensure_preview
+from reelpick.pipelines.viewer import Viewer
 from reelpick.schemas.events import GifCreated, VideoUploaded
+from reelpick.schemas.settings import Settings
 from reelpick.services.access import Access
 from reelpick.services.app import create_app
 from reelpick.services.context import Service
 from reelpick.storage import tables
+from reelpick.storage.index import SceneIndex
+from reelpick.storage.store import Store
 
 KINDS = ("street", "cartoon", "car")
 
@@ -206,3 +212,21 @@ def test_erasure_reaches_everywhere_and_no_replay_undoes_it(site):
         everything = str([connection.execute(select(table)).all() for table in tables.metadata.sorted_tables])
     assert "stayss-gif" in everything
     assert not any(trace in everything for trace in ("gones-gif", content, str(site.clips["car1"])))
+
+
+def test_a_smaller_interest_reaches_the_first_page_of_a_large_catalogue_full_of_copies(tmp_path):
+    store, random = Store.create(Settings(data=str(tmp_path))), np.random.default_rng(0)
+
+    def near(topic):
+        vector = np.eye(32)[topic] + 0.08 * random.normal(size=32)
+        return (vector / np.linalg.norm(vector)).astype(np.float32)
+
+    gifs, index = np.stack([near(0), near(0), near(0), near(1)]), SceneIndex(store.database, "x", 32)
+    rows = [("copy", gifs[0])] * 250 + [(f"{n % 2} {n}", near(n % 2)) for n in range(600)]
+    index._apply(
+        [SimpleNamespace(number=n, content=c, vectors=v.astype(np.float16).tobytes()) for n, (c, v) in enumerate(rows)]
+    )
+    feed = [rows[number][0] for number in Recommender(index, store.crowds).rank(Viewer({}, [], gifs))]
+    assert (feed.count("copy"), len(feed) > 100) == (1, True)
+    assert any(name.startswith("1") for name in feed[:10])
+    assert 8 <= sum(name.startswith("1") for name in feed[:60]) <= 25

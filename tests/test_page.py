@@ -78,9 +78,10 @@ def test_switching_users_and_dragging_out_a_gif_change_the_previews(page, demo):
     page.mouse.down()
     page.mouse.move(box["x"] + 0.95 * box["width"], box["y"] + 20, steps=3)
     page.mouse.up()
-    assert float(page.get_by_label("From (s)").input_value()) == pytest.approx(8.6, abs=0.2)
+    start_s = float(page.get_by_label("From (s)").input_value())
+    assert start_s == pytest.approx(0.8 * page.evaluate("document.querySelector('video').duration"), abs=0.1)
     page.get_by_role("button", name="Make GIF").click()
-    expect(page.locator("#gifs")).to_contain_text("shown, 8.")
+    expect(page.locator("#gifs")).to_contain_text(f"shown, {start_s:.1f}")
     assert best_start(page) > 7
     expect(page.locator("b")).to_have_count(0)
 
@@ -132,7 +133,7 @@ def test_a_dropped_video_shows_its_progress_and_a_bad_one_its_reason(page, demo,
         return drop;
     }"""
     page.dispatch_event("#drop", "drop", {"dataTransfer": page.evaluate_handle(make, data)})
-    expect(page.locator("#videos progress")).to_be_visible()
+    expect(page.locator("#videos progress").first).to_be_visible()
     expect(page.locator("#studio-title")).to_contain_text("<i>#1?-")
     expect(page.locator("#videos button").first).to_contain_text("20 s")
     expect(page.locator("#stage")).to_be_visible()

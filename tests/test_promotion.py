@@ -16,7 +16,7 @@ from reelpick.pipelines.editions import Editions
 from reelpick.pipelines.events import apply_events
 from reelpick.pipelines.ingest import Ingester
 from reelpick.schemas.architectures import Design
-from reelpick.schemas.events import GifCreated, UserDeleted, VideoUploaded
+from reelpick.schemas.events import GifCreated, UserDeleted, VideoDeleted, VideoUploaded
 from reelpick.schemas.presets import PRESETS
 from reelpick.storage import tables
 from reelpick.storage.model_folder import save_model
@@ -130,6 +130,17 @@ def test_an_answer_that_a_flip_overtakes_starts_again_and_queues_nothing(backend
 
     assert Editions(store).answer("a", work) == versions[1] != versions[0]
     assert store.jobs.backlog() == 0
+
+
+def test_the_model_kept_for_rollback_forgets_a_video_deleted_just_before_the_flip(backend, tmp_path):
+    models(backend, "promote", model_that_likes(tmp_path / "model", True), "--force")
+    backend.store.videos.apply([VideoDeleted(video_id="car")])
+    backend.settle()
+    kept = select(tables.encodings.c.z_h).where(
+        tables.encodings.c.edition == backend.store.registry.pointers().previous
+    )
+    with backend.store.database.read() as connection:
+        assert connection.scalars(kept).all() == [None] * 3
 
 
 def test_a_stopping_worker_hands_its_video_back(backend):

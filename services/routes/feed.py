@@ -28,7 +28,7 @@ class Feed(BaseModel):
 
 
 @router.get("/feed", response_model=Feed)
-async def get_feed(
+def get_feed(
     service: AsReader,
     request: Request,
     user: Id,
@@ -57,7 +57,7 @@ async def get_feed(
             {"personalised": bool(viewer), "model": edition.scorer.version, "videos": videos, "next": _pack(numbers)}
         )
 
-    return await service.answer(user, answer)
+    return service.editions.answer(user, answer)
 
 
 def _pack(numbers: list[int]) -> str | None:

@@ -38,7 +38,7 @@ def audience(service: AsReader, video: Id, top: Top = 10) -> Neighbours:
 
     def answer(edition: Edition, _viewer: object) -> Neighbours:
         scenes = scenes_of(edition.catalogue.features(service.store.videos.ready(video).content))
-        return _named(edition.users.nearest(edition.scorer.encode_history(list(scenes))["z_h"][0].cpu().numpy(), top))
+        return _named(edition.users.nearest(edition.scorer.direction(edition.scorer.encode_history(list(scenes))), top))
 
     return service.editions.answer("", answer)
 

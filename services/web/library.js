@@ -28,10 +28,10 @@ export function startLibrary(onChoose, onReady) {
   });
 }
 
-export async function refreshLibrary(wanted = chosen) {
+export async function refreshLibrary(wanted) {
   const before = new Set(videos.filter(isReady).map((video) => video.video_id));
   ({ videos } = await call("GET", path`videos`));
-  const pick = videos.find((video) => video.video_id === wanted) ?? videos.find(isReady);
+  const pick = videos.find((video) => video.video_id === (wanted ?? chosen)) ?? videos.find(isReady);
   if (pick && (pick.video_id !== chosen || !before.has(chosen))) choose(pick);
   if (videos.some((video) => isReady(video) && !before.has(video.video_id))) listeners.onReady();
   draw();
@@ -68,23 +68,31 @@ async function upload(file) {
   await refreshLibrary(id);
 }
 
+// Rows are changed in place, so that a poll takes neither the focus nor a click.
 function draw() {
-  const focused = byId("videos").querySelector(":focus")?.value;
+  const list = byId("videos");
   const uploads = [...sending].map(([video_id, progress]) => ({ video_id, progress, status: "uploading" }));
   const rows = [...uploads, ...videos].map(row);
-  byId("videos").replaceChildren(...(rows.length ? rows : [note("No videos yet.", "li")]));
-  [...byId("videos").querySelectorAll("button")].find((button) => button.value === focused)?.focus();
+  for (const old of [...list.children]) if (!rows.includes(old)) old.remove();
+  rows.forEach((made, place) => list.children[place] === made || list.insertBefore(made, list.children[place] ?? null));
+  if (!rows.length) list.append(note("No videos yet.", "li"));
 }
 
 function row(video) {
   const { video_id, status, progress } = video;
+  const button =
+    [...byId("videos").querySelectorAll("button")].find(({ value }) => value === video_id) ??
+    element("li", {}, element("button", { value: video_id }, video_id, note("", "span"), element("progress", {}))).firstChild;
+  const [label, bar] = button.children;
   const detail = { ready: `${Math.round(video.duration_s)} s`, failed: `failed: ${video.reason}` }[status];
-  const bar = !detail && element("progress", { ariaLabel: status, ...(progress ? { value: progress } : {}) });
-  const properties = { value: video_id, disabled: status === "uploading", ariaCurrent: String(video_id === chosen) };
-  const button = element("button", properties, video_id, note(detail ?? status, "span"), bar);
+  label.textContent = detail ?? status;
+  Object.assign(bar, { hidden: Boolean(detail), ariaLabel: status });
+  if (progress) bar.value = progress;
+  else bar.removeAttribute("value");
+  Object.assign(button, { disabled: status === "uploading", ariaCurrent: String(video_id === chosen) });
   button.onclick = () => {
     choose(video);
     draw();
   };
-  return element("li", {}, button);
+  return button.parentElement;
 }
