@@ -1,7 +1,8 @@
 """The read path over HTTP, beside an empty Ray Serve deployment. It starts both, on loopback.
 
 There are 100,000 videos of about three minutes, with random features. `highlights` and `previews` ask about the 300
-that the simulated users cut from, which a replica keeps in memory. `feed` reads from disk. No answer is cached.
+that the simulated users cut from, which a replica keeps in memory. `feed` reads from disk, unless its
+users are few enough for their pages to stay in memory, as the 16 with long histories are. No answer is cached.
 """
 
 import argparse
@@ -30,7 +31,7 @@ from reelpick.schemas.settings import Settings
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from running import Running, free_port, kill_family
 
-VIDEO_S, IN_MEMORY, USERS, KEEN_USERS = 180, 300, 200, 5
+VIDEO_S, IN_MEMORY, USERS, KEEN_USERS = 180, 300, 200, 16
 EMPTY = """
 import pathlib, signal, sys
 from reelpick.pipelines.local_ray import isolate_ray, local_ray
@@ -102,7 +103,7 @@ def compare(title: str, empty: Client, ours: Client, users: list[str], rounds: i
     ours.times(requests["previews"], 30)
     for name, request in requests.items():
         method, unit = (Client.throughput, "a second") if name == "highlights" else (Client.median_ms, "ms")
-        more = () if name == "highlights" else (min(len(users) * 8, 60),)
+        more = () if name == "highlights" else (60,)
         pairs = [(method(empty, nothing), method(ours, request, *more)) for _ in range(rounds)]
         floor, figure = map(statistics.median, zip(*pairs, strict=True))
         print(f"| {title} | {name} | {floor:.1f} {unit} | {figure:.1f} | {figure / floor:.2f} |", flush=True)

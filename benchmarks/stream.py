@@ -5,6 +5,7 @@ features are random, since no time depends on their values, and there are more o
 """
 
 import argparse
+import gc
 import random
 import sys
 import tempfile
@@ -66,7 +67,7 @@ def committed_by(broker: Broker, group: str) -> Callable[[], int]:
 
 def percentiles(seconds: Sequence[float]) -> str:
     median, worst = 1000 * np.percentile(seconds, [50, 99])
-    return f"median {median:.0f} ms, p99 {worst:.0f} ms, of {len(seconds)}"
+    return f"median {median:.0f} ms, p99 {worst:.0f} ms, at most {1000 * max(seconds):.0f} ms, of {len(seconds)}"
 
 
 def measure_service(load: Load, service: Running) -> None:
@@ -99,6 +100,7 @@ def measure_service(load: Load, service: Running) -> None:
         eventually(lambda: curve() != before, 30, 0.01)
         return time.perf_counter() - start
 
+    gc.freeze()  # Or this process's own pauses would be counted.
     with ThreadPoolExecutor(32) as pool:
         probes, paced = [], load.paced(100, load.options.seconds, 1)
         for number, (message,) in enumerate(paced):

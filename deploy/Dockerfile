@@ -7,7 +7,7 @@ FROM python:3.11-slim-bookworm AS base
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/* \
     && pip install --no-cache-dir uv==0.14.0 \
     && useradd --create-home --uid 1000 reelpick && install -d -o reelpick /data /opt/models
-ENV HF_HOME=/opt/models REELPICK_DATA=/data REELPICK_HOST=0.0.0.0 RAY_USAGE_STATS_ENABLED=0
+ENV HF_HOME=/opt/models REELPICK_DATA=/data REELPICK_HOST=0.0.0.0 RAY_USAGE_STATS_ENABLED=0 RAY_worker_niceness=0
 COPY . /src
 WORKDIR /data
 EXPOSE 8000

@@ -17,6 +17,7 @@ from reelpick.storage.library import features_name, state_name
 from reelpick.storage.store import Store
 
 _FEATURE_BYTES, _VIDEO_BYTES = 2**29, 2**30
+_OVERHEAD = 2**16  # Also keeps the number of mapped files within what the system allows.
 _READS_AT_ONCE = 32
 
 
@@ -62,7 +63,7 @@ class Catalogue:
     def stored_features(self, content: str) -> VideoFeatures | None:
         name = features_name(self._scorer.spec.extractor)
         with suppress(FileNotFoundError, InputError):
-            return load_features(self._store.library.read(content, name), name)
+            return load_features(self._store.library.read_or_locate(content, name), name)
         return None
 
     def encode(self, content: str, features: VideoFeatures, category: str | None) -> EncodedVideo:
@@ -80,15 +81,15 @@ class Catalogue:
 
     def _state(self, content: str, features: VideoFeatures, scorer: Scorer) -> State:
         with suppress(FileNotFoundError, SafetensorError):
-            return load_state(self._store.library.read(content, state_name(scorer.version)), scorer.device)
+            return load_state(self._store.library.read_or_locate(content, state_name(scorer.version)), scorer.device)
         state = scorer.encode_video(features)
         self._store.library.write(content, state_name(scorer.version), dump_state(state))
         return state
 
 
 def _features_size(features: VideoFeatures) -> int:
-    return 2048 + features.embeddings.nbytes + features.signals.nbytes
+    return _OVERHEAD + features.embeddings.nbytes + features.signals.nbytes
 
 
 def _size(video: EncodedVideo) -> int:
-    return 2 * video.features.embeddings.nbytes + sum(tensor.nbytes for tensor in video.state.values())
+    return _OVERHEAD + 2 * video.features.embeddings.nbytes + sum(tensor.nbytes for tensor in video.state.values())

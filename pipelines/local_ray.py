@@ -39,6 +39,7 @@ def isolate_ray(home: Path) -> None:
     os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
     for variable, name in _AT_HOME.items():
         os.environ.setdefault(variable, str(Path.home() / name))
+    os.environ.setdefault("RAY_worker_niceness", "0")  # Or any other program goes before a viewer's request.
     os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Ray warns of its own code.
     os.environ.update(_QUIET, HOME=str(home))
 

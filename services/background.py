@@ -1,6 +1,7 @@
 """The loops that a replica runs for as long as it lives, and its logs."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -30,11 +31,17 @@ class Background:
         self._threads: list[threading.Thread] = []
 
     def keep_doing(
-        self, name: str, step: Callable[[], object], idle_s: float = 0.1, then: Callable[[], object] | None = None
+        self,
+        name: str,
+        step: Callable[[], object],
+        idle_s: float = 0.1,
+        then: Callable[[], object] | None = None,
+        niceness: int = 0,
     ) -> None:
         """Call `step` again at once if it gives true, and otherwise after a pause, which doubles with each fault."""
 
         def loop() -> None:
+            os.nice(niceness)  # On Linux, of this thread and those that it starts.
             faults = FAULTS.labels(name)
             pause_s, back_off_s = 0.0, _FIRST_BACK_OFF_S
             while not self._stopping.wait(pause_s):

@@ -1,6 +1,7 @@
 """The Ray Serve deployments, which scale apart and share only the database and the files."""
 
 import asyncio
+import gc
 from functools import lru_cache, partial
 from typing import Any
 
@@ -37,6 +38,7 @@ class _Replica:
         log_as_json(settings.log_level)
         self.background, self.store = Background(), Store(settings)
         self.device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+        gc.freeze()  # A full collection over all that torch and Ray define would stall the replica.
         context = serve.get_replica_context()
         report = partial(metrics.report, self.store, f"{context.deployment}-{context.replica_id.unique_id}")
         self.background.keep_doing("metrics", report, metrics.REPORT_EVERY_S)
@@ -56,7 +58,7 @@ class Extractor(_Replica):
         extractors(editions.live().description.preset)
         fetcher, upkeep = Fetcher(settings.allow), Upkeep(self.store, editions)
         self._ingester = Ingester(self.store, editions, extractors, fetcher, announces=bool(settings.kafka))
-        self.background.keep_doing("ingest", self._ingester.process_next)
+        self.background.keep_doing("ingest", self._ingester.process_next, niceness=10)
         self.background.keep_doing("users", upkeep.encode_users, 0.25)
         self.background.keep_doing("promotion", upkeep.promote, 0.5)
         self.background.keep_doing("leftovers", upkeep.remove_leftovers, 1)

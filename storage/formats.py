@@ -39,7 +39,11 @@ def read_features(path: Path) -> VideoFeatures:
     return load_features(path.read_bytes(), path)
 
 
-def load_features(data: bytes, path: Path | str) -> VideoFeatures:
+def load_features(data: bytes | Path, path: Path | str) -> VideoFeatures:
+    """Given a path, it maps the file, and reads only the pages that are used."""
+    if isinstance(data, Path):
+        with pa.memory_map(str(data)) as file:
+            data = file.read_buffer()
     try:
         batch = pa.ipc.open_file(data).get_batch(0)
         facts = json.loads(batch.schema.metadata[b"reelpick"])
@@ -61,8 +65,9 @@ def dump_state(state: State) -> bytes:
     return safetensors.torch.save(tensors, {"format": str(STATE_FORMAT)})
 
 
-def load_state(data: bytes, device: str = "cpu") -> State:
-    return {name: tensor.to(device) for name, tensor in safetensors.torch.load(data).items()}
+def load_state(data: bytes | Path, device: str = "cpu") -> State:
+    state = safetensors.torch.load_file(data) if isinstance(data, Path) else safetensors.torch.load(data)
+    return {name: tensor.to(device) for name, tensor in state.items()}
 
 
 def _column(values: NDArray[np.floating]) -> pa.Array:

@@ -74,6 +74,12 @@ class Library:
     def read(self, content: str, name: str) -> bytes:
         return self._bucket.read(path_of(content, name))
 
+    def read_or_locate(self, content: str, name: str) -> bytes | Path:
+        """A path where the file may be mapped. On a shared disk, another node could remove it from under us."""
+        if self._database.is_local and self._bucket.folder:
+            return self._bucket.folder / path_of(content, name)
+        return self.read(content, name)
+
     def open(self, content: str, name: str) -> BinaryIO:
         return self._bucket.open(path_of(content, name))
 

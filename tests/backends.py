@@ -35,16 +35,14 @@ class Backend:
             f"--{name}={value}" for name in ("data", "database", "files") if (value := getattr(self.settings, name))
         ]
 
-    def curve(self, user_id, video_id):
+    def curve(self, user_id, video_id, *, crowd=True):
         row = self.store.videos.get(video_id)
-        content = row.content
 
         def work(edition, viewer):
             edition.users.catch_up()
-            crowd = edition.crowds.shares([row], [edition.catalogue.features(content)], viewer)
-            return edition.scorer.version, edition.scorer.score(
-                edition.catalogue.load(content).state, viewer and viewer.state, *crowd
-            )
+            video = edition.catalogue.load(row.content)
+            (shares,) = edition.crowds.shares([row], [video.features], viewer) if crowd else [None]
+            return edition.scorer.version, edition.scorer.score(video.state, viewer and viewer.state, shares)
 
         return self.editions.answer(user_id, work)
 

@@ -53,7 +53,7 @@ def models(backend, *arguments):
 
 def test_a_worse_model_needs_force_and_a_rollback_keeps_what_came_since(backend, tmp_path, capsys):
     worse, store = model_that_likes(tmp_path / "worse", end=False), backend.store
-    version, curve = backend.curve("a", "car")
+    version, curve = backend.curve("a", "car", crowd=False)
     assert [models(backend, "rollback"), models(backend, "promote", worse)] == [2, 2]
     assert "refused without --force: mAP" in capsys.readouterr().err
     assert models(backend, "promote", worse, "--force") == 0
@@ -73,7 +73,7 @@ def test_a_worse_model_needs_force_and_a_rollback_keeps_what_came_since(backend,
     backend.settle()
     assert set(state_of(store)[1]) == {"a", "c", "new"}
     assert backend.curve("new", "street")[0] == version
-    assert np.array_equal(backend.curve("a", "car")[1], curve)
+    assert np.array_equal(backend.curve("a", "car", crowd=False)[1], curve)
     models(backend, "list")
     assert [line.split("\t")[1] for line in capsys.readouterr().out.splitlines()] == ["live", "previous"]
 

@@ -1,6 +1,6 @@
 """One worker's share of a training step, and of a validation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from torch import Tensor, distributed
 
 from reelpick.media.threads import in_order
 from reelpick.models.backbone import has_bf16
-from reelpick.models.base import Batch, HighlightModel, Histories, Recipe
+from reelpick.models.base import Batch, HighlightModel, Histories, Recipe, State
 from reelpick.pipelines.metrics import average_precision
 from reelpick.pipelines.training.batches import load_batch, pad, pad_videos
 from reelpick.pipelines.training.shards import Shard
@@ -39,6 +39,7 @@ class Learner:
         """`states` is a folder for the training shard's encoded videos."""
         self.device, self._states = torch.device(team.device), None if model.learns_video else states
         self.model, self.recipe, self.team = model.to(self.device), recipe, team
+        self._encoded: Callable[[Sequence[int]], State] | None = None
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
         settings = {"lr": recipe.learning_rate, "weight_decay": recipe.weight_decay}
         self.optimiser: torch.optim.Optimizer = (
@@ -62,8 +63,12 @@ class Learner:
         own = numbers[self.team.rank :: self.team.size]
         size = (self.recipe.cpu_chunk if self.device.type == "cpu" else None) or len(numbers)
         chunks = (own[start : start + size] for start in range(0, len(own), size))
-        encoded = VideoStates(self.model, shard, self._states, self.device).batch if self._states else None
-        yield [load_batch(shard, chunk, self.device, seed, max_history, encoded) for chunk in chunks], len(numbers)
+        if self._states and not self._encoded:
+            self._encoded = VideoStates(self.model, shard, self._states, self.device).batch
+        yield (
+            [load_batch(shard, chunk, self.device, seed, max_history, self._encoded) for chunk in chunks],
+            len(numbers),
+        )
 
     def backward(self, chunks: list[Batch], total: int) -> float:
         """Leave every worker with the gradient of the mean loss of all `total` examples.
