@@ -51,23 +51,8 @@ def without_a_server(name: str, video: Path) -> None:
 
 
 def over_http(api, name: str, video: Path) -> None:
-    def cut(index: int) -> None:
-        span = {"video_id": name, "start_s": index / 4, "end_s": index / 4 + 3}
-        api.put(f"/v1/users/{name}/gifs/{index}", json=span).raise_for_status()
-
-    def highlights(_: int) -> dict:
-        return api.get(f"/v1/users/{name}/videos/{name}/highlights").raise_for_status().json()
-
-    def previews(_: int) -> None:
-        api.post(f"/v1/users/{name}/previews", json={"video_ids": [name] * 50}).raise_for_status()
-
+    """`serving.py` and `stream.py` time the rest of the service."""
     report(f"{name}: HTTP, upload to ready", lambda _: upload(api, name, video))
-    report(f"{name}: HTTP, a new GIF (1 to 20 in the history)", cut, 20)
-    report(f"{name}: HTTP, highlights", highlights, 200)
-    report(f"{name}: HTTP, `previews` of it 50 times", previews, 30)
-    url = highlights(0)["highlights"][0]["preview"]
-    report(f"{name}: HTTP, GIF bytes, first time", lambda _: api.get(url).raise_for_status())
-    report(f"{name}: HTTP, GIF bytes, cached", lambda _: api.get(url).raise_for_status(), 20)
 
 
 def main() -> None:
@@ -83,7 +68,6 @@ def main() -> None:
     for name, video in videos.items():
         without_a_server(name, video)
     with tempfile.TemporaryDirectory() as data, service(data) as api:
-        report("HTTP, `/healthz`", lambda _: api.get("/healthz").raise_for_status(), 200)
         for name, video in videos.items():
             over_http(api, name, video)
 

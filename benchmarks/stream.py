@@ -32,7 +32,7 @@ from servers import Kafka, Postgres
 from topics import partitions_of
 
 VIDEO_S = 180
-PROBE_EVERY = 10
+PROBE_EVERY, POLL_S = 20, 0.02  # The probes share the two cores. Polling less often only adds to what they measure.
 
 
 class Load:
@@ -97,7 +97,7 @@ def measure_service(load: Load, service: Running) -> None:
 
         before, start = curve(), time.perf_counter()
         load.producer.send([message])
-        eventually(lambda: curve() != before, 30, 0.01)
+        eventually(lambda: curve() != before, 30, POLL_S)
         return time.perf_counter() - start
 
     gc.freeze()  # Or this process's own pauses would be counted.

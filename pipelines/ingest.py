@@ -167,7 +167,7 @@ class Ingester:
         done, lost, progress = threading.Event(), threading.Event(), 0.0
 
         def renew() -> None:
-            while not done.wait(LEASE_S / 10):
+            while not done.wait(LEASE_S / 5):
                 with suppress(*OUTAGES):
                     if not self._store.jobs.renew(job, progress):
                         lost.set()

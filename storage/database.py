@@ -6,6 +6,7 @@ import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from sqlalchemy import (
     URL,
     Column,
     Connection,
+    Executable,
     Subquery,
     Table,
     create_engine,
@@ -133,13 +135,15 @@ class Database:
 def upsert(connection: Connection, table: Table, rows: Sequence[dict[str, Any]]) -> None:
     """Insert whole rows, in place of any with the same key."""
     if rows:
-        insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
-        rest = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
-        keys = list(table.primary_key)
-        connection.execute(
-            insert.on_conflict_do_update(index_elements=keys, set_=rest) if rest else insert.on_conflict_do_nothing(),
-            rows,
-        )
+        connection.execute(_upsert(connection.dialect.name, table), rows)
+
+
+@cache
+def _upsert(dialect: str, table: Table) -> Executable:
+    insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
+    rest = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    keys = list(table.primary_key)
+    return insert.on_conflict_do_update(index_elements=keys, set_=rest) if rest else insert.on_conflict_do_nothing()
 
 
 def rows_of(connection: Connection, name: str, like: Iterable[Column], rows: Sequence[Sequence[Any]]) -> Subquery:

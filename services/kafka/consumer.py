@@ -23,6 +23,8 @@ from reelpick.storage.store import Store
 log = logging.getLogger(__name__)
 
 _EVENTS_AT_ONCE = 500
+# At most this often. A batch of one costs as much as twenty more events, and would leave no time for anything else.
+_BATCH_EVERY_S = 0.04
 _POLL_MS = 200
 _COMMIT_MS = 5000
 _COMMIT_EVERY_S = _LOOK_EVERY_S = 0.5
@@ -36,7 +38,7 @@ class EventConsumer:
         self._client: Any = None
         self._producer: Producer | None = None
         self._applied: dict[TopicPartition, OffsetAndMetadata] = {}  # Durable, and not yet committed.
-        self._committed_at = self._looked_at = 0.0
+        self._taken_at = self._committed_at = self._looked_at = 0.0
 
     def step(self) -> bool:
         """Take one batch. After an exception the same events come again, so an outage loses and buries none."""
@@ -48,7 +50,10 @@ class EventConsumer:
                     self._broker.settings.kafka_group + (f"-{restored}" if restored else "")
                 )
                 self._client.subscribe([self._broker.name(topic) for topic in (UPLOADS, GIFS, DELETIONS)])
-            self._take(self._client.poll(_POLL_MS, _EVENTS_AT_ONCE))
+            time.sleep(max(self._taken_at + _BATCH_EVERY_S - time.monotonic(), 0))
+            if batch := self._client.poll(_POLL_MS, _EVENTS_AT_ONCE):
+                self._taken_at = time.monotonic()
+                self._take(batch)
             if time.monotonic() - self._committed_at > _COMMIT_EVERY_S:
                 self._commit()
             if time.monotonic() - self._looked_at > _LOOK_EVERY_S:
