@@ -87,9 +87,9 @@ class HighlightModel(nn.Module, ABC):
         """For one user, each video's logits (steps,) and each voter's votes (voters, steps), if the model has any."""
         return [(logits := self.score(video, user)[0], logits.new_zeros(0, len(logits))) for video in videos]
 
-    def condense(self, user: State) -> State:
-        """One user's state, made cheaper to score. With votes, "voters" gives the GIF that stands for each."""
-        return user
+    def encode_one_history(self, history: Histories) -> State:
+        """For serving, where a model may take shortcuts. With votes, "voters" gives the GIF that stands for each."""
+        return self.encode_history(history)
 
     def forward(self, videos: Videos | State, histories: Histories, crowd: Tensor | None = None) -> Tensor:
         video = self.encode_video(videos) if isinstance(videos, Videos) else videos

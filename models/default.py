@@ -108,26 +108,25 @@ class DefaultModel(HighlightModel):
         }
 
     def encode_history(self, histories: Histories) -> State:
-        # Learned corrections reach only GIFs like those seen in training, so a new taste loses nothing by them.
-        also, familiar = self.memory(histories.gifs)
-        z_h = mean_history(histories)
-        trust = masked_mean(familiar, histories.mask)[:, 0].square()
-        gamma, delta = (self.affine(z_h) * trust * _AFFINE_PACE).chunk(2, 1)
-        gifs = histories.gifs + self.parts["memory"] * trust[:, None] * also
-        return {"z_h": z_h, "gamma": z_h + gamma, "delta": delta, "gifs": gifs, "say": histories.mask.to(gifs.dtype)}
+        return self._encode(histories.gifs, histories.mask.to(histories.gifs.dtype), mean_history(histories))
 
-    def condense(self, user: State) -> State:
+    def encode_one_history(self, history: Histories) -> State:
         """A long history votes in groups of GIFs that look alike, each with the say of all its members."""
-        gifs = user["gifs"][0]
+        (gifs,) = history.gifs
         if len(gifs) <= _VOTE_ALONE_UP_TO:
-            return user | {"voters": torch.arange(len(gifs))[None]}
-        directions = functional.normalize(gifs, dim=1)
-        centres, owners = gather(directions, _GROUPS)
+            return self.encode_history(history) | {"voters": torch.arange(len(gifs))[None]}
+        centres, owners = gather(gifs, _GROUPS)
         members = functional.one_hot(owners).T.to(gifs.dtype)
-        typical = (centres @ directions.T + 2 * members).argmax(1)
-        say = members.sum(1)
-        lengths = members @ gifs.norm(dim=1) / say
-        return user | {"gifs": (centres * lengths[:, None])[None], "say": say[None], "voters": typical[None]}
+        typical = (centres @ gifs.T + 2 * members).argmax(1)
+        return self._encode(centres[None], members.sum(1)[None], mean_history(history)) | {"voters": typical[None]}
+
+    def _encode(self, gifs: Tensor, say: Tensor, z_h: Tensor) -> State:
+        # Learned corrections reach only GIFs like those seen in training, so a new taste loses nothing by them.
+        also, familiar = self.memory(gifs)
+        trust = masked_mean(familiar, say)[:, 0].square()
+        gamma, delta = (self.affine(z_h) * trust * _AFFINE_PACE).chunk(2, 1)
+        gifs = gifs + self.parts["memory"] * trust[:, None] * also
+        return {"z_h": z_h, "gamma": z_h + gamma, "delta": delta, "gifs": gifs, "say": say}
 
     def score(self, video: State, user: State) -> Tensor:
         rows, shift = self._ask(video, user)

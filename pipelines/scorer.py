@@ -57,7 +57,7 @@ class Scorer:
         """From each GIF's pooled features, oldest first."""
         vectors = torch.from_numpy(np.asarray(gifs, np.float32).reshape(1, len(gifs), self.spec.width))
         histories = Histories(vectors.to(self.device), self._all_real(len(gifs)))
-        return self.model.condense(self.model.encode_history(histories))
+        return self.model.encode_one_history(histories)
 
     def direction(self, user: State) -> NDArray[np.float32]:
         """z_h as a unit vector, since in a search by inner product a long one would be everyone's neighbour."""

@@ -49,6 +49,7 @@ class Cluster:
     def config(self):
         """deploy/serve.yaml, but on loopback, where one machine has room for one proxy."""
         config = yaml.safe_load((Path(__file__).parents[1] / "deploy" / "serve.yaml").read_text())
+        config["applications"][0]["deployments"][1]["max_replicas_per_node"] = 1  # Detectors, or they may share one.
         return config | {"proxy_location": "HeadOnly", "http_options": {"host": "127.0.0.1", "port": self.port}}
 
     def application(self):

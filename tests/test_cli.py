@@ -35,7 +35,8 @@ def test_json_has_the_documented_fields_and_no_files_are_written(capsys, mixed, 
     assert (status, errors, list(tmp_path.iterdir())) == (0, [], [])
     assert list(result) == ["video", "duration_s", "width", "height", "personalised", "model", "highlights"]
     assert list(result.values())[:5] == [str(mixed), 9.6, 320, 180, True]
-    assert [list(item) for item in result["highlights"]] == [["start_s", "end_s", "score", "preview"]] * 2
+    assert [list(item) for item in result["highlights"]] == [["start_s", "end_s", "score", "preview", "because"]] * 2
+    assert result["highlights"][0]["because"] == [str(CLIPS["car"])]
 
 
 def test_bad_files_get_a_line_each_and_the_rest_go_on(capsys, mixed, tmp_path):

@@ -82,8 +82,9 @@ def test_the_crowd_leaves_out_the_user_and_every_answer(tmp_path):
     rows = ["v,0,1,a,False", "v,5,1,a,True", "v,2,1,b,False", "v,2,1,b,False", "v,8,1,b,True"]
     (tmp_path / "a.csv").write_text("\n".join(["youtubeId,start,duration,user_id,is_last", *rows]))
     first, second = read_labels(tmp_path / "a.csv").examples
-    assert first.crowd.shares(10, 1).tolist() == [0, 0, 0.5, 0, 0, 0, 0, 0, 0, 0]
-    assert second.crowd.shares(10, 1).nonzero()[0].tolist() == [0]
+    assert (first.crowd.users, second.crowd.users) == ([[(2, 3), (2, 3)]], [[(0, 1)]])
+    shares = first.crowd.shares(10, 1)
+    assert (shares.argmax(), shares.sum()) == (2, pytest.approx(0.5, abs=0.01))  # One user, shrunk by half.
 
 
 def test_broken_labels_are_named(tmp_path):
