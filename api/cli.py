@@ -1,6 +1,7 @@
 """The `reelpick` command."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -71,5 +72,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
 
 
+def run() -> None:
+    """As a process of its own, where collecting garbage among torch's imports would take a second of each run."""
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    run()

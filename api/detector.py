@@ -1,18 +1,19 @@
 """Highlights from files, with no server. Torch is imported on first use, so that `--help` is quick."""
 
-import itertools
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from reelpick.schemas.errors import InputError, ReelpickError
+from reelpick.schemas.limits import MAX_HISTORY
 from reelpick.schemas.results import DEFAULT_LENGTH_S, DEFAULT_RATIO, DEFAULT_TOP, PreviewFormat, Result, Summary, Wish
 
 if TYPE_CHECKING:
     from reelpick.pipelines.rank import EncodedVideo
-    from reelpick.pipelines.spans import Span
     from reelpick.pipelines.viewer import Viewer
     from reelpick.schemas.features import VideoFeatures
 
@@ -48,6 +49,9 @@ class Detector:
         cache: File | bool = True,
         progress: bool | None = None,
     ) -> None:
+        from reelpick.media.isolation import start_decoder
+
+        start_decoder()  # It loads while torch does.
         from reelpick.pipelines.cache import choose_cache
         from reelpick.pipelines.extractors import open_extractor
         from reelpick.pipelines.outputs import OutputNames
@@ -61,7 +65,8 @@ class Detector:
         self._cache = choose_cache(cache)
         self._progress = progress
 
-    def features(self, video: File) -> "VideoFeatures":
+    def features(self, video: File, progress: Callable[[float, float], object] | None = None) -> "VideoFeatures":
+        """`progress` is told the seconds of the video that are done, and in all."""
         from tqdm import tqdm
 
         from reelpick.pipelines.cache import cached_features
@@ -78,25 +83,31 @@ class Detector:
             def show(done_s: float, total_s: float) -> None:
                 bar.total = int(total_s) + 1
                 bar.update(done_s - bar.n)
+                if progress:
+                    progress(done_s, total_s)
 
             return cached_features(self.extractor, path, self._cache, show)
 
-    def encode_history(self, files: File | Iterable[File]) -> History:
-        """Each file is a GIF or a clip that the user made, oldest first."""
-        paths = [Path(files)] if isinstance(files, str | os.PathLike) else [Path(file) for file in files]
-        self.names.protect(paths)
-        return self.encode_features([(os.fspath(path), self.features(path)) for path in paths])
+    def encode_history(
+        self, files: File | Iterable[File], on_error: Callable[[InputError], object] | None = None
+    ) -> History:
+        """Each file is a GIF or a clip that the user made, oldest first.
 
-    def encode_features(self, clips: Sequence[tuple[str, "VideoFeatures"]]) -> History:
-        """Each comes with the name that `because` will give it."""
+        With `on_error`, a file that cannot be used is given to that, and the rest go on.
+        """
         import numpy as np
 
         from reelpick.pipelines.viewer import Viewer
 
-        names, gifs = [name for name, _ in clips], [clip.pool() for _, clip in clips]
-        return History(
-            self.scorer.version, Viewer(self.scorer.encode_history(gifs), names, np.stack(gifs)) if gifs else None
-        )
+        paths = [Path(files)] if isinstance(files, str | os.PathLike) else [Path(file) for file in files]
+        check_history(len(paths))
+        self.names.protect(paths)
+        gifs = [(os.fspath(path), clip.pool()) for path, clip in self._each_features(paths, on_error)]
+        if not gifs:
+            return History(self.scorer.version, None)
+        vectors = np.stack([vector for _, vector in gifs])
+        viewer = Viewer(self.scorer.encode_history(vectors), [name for name, _ in gifs], vectors)
+        return History(self.scorer.version, viewer)
 
     def detect(
         self,
@@ -110,27 +121,30 @@ class Detector:
         plot: bool = False,
     ) -> Result:
         """Previews are written only into `out`. The plot goes there too, or else into the current folder."""
-        from reelpick.media.preview import render_preview
-        from reelpick.pipelines.outputs import save
-        from reelpick.pipelines.rank import rank
-
         wish = Wish(top, length_s, format)
-        path, folder, places = Path(video), Path(out or "."), itertools.count(1)
-        user, encoded = self._user(history), self._video(path)
+        return self._answer(video, self._user(history), self.features(video), wish, out, plot)
 
-        def preview(_place: int, span: "Span") -> str | None:
-            if out is None:
-                return None
-            name = f"{self.names.stem(path, folder)}-{next(places)}.{format}"
-            return save(folder / name, render_preview(path, span.start_s, span.end_s, format))
-
-        (result,) = rank(self.scorer, [(os.fspath(video), encoded)], user, wish, preview, with_curve=True)
-        if plot and result.curve:
-            from reelpick.media.plot import draw_plot
-
-            picture = draw_plot(path, result, result.curve)
-            return replace(result, plot=save(folder / f"{self.names.stem(path, folder)}-scores.png", picture))
-        return result
+    def detect_many(
+        self,
+        videos: Iterable[File],
+        history: History | File | Iterable[File] | None = None,
+        *,
+        top: int = DEFAULT_TOP,
+        length_s: float = DEFAULT_LENGTH_S,
+        format: PreviewFormat = "gif",
+        out: File | None = None,
+        plot: bool = False,
+        on_error: Callable[[InputError], object] | None = None,
+    ) -> Generator[Result, None, None]:
+        """As `detect`, in order, with several videos decoded at a time. `on_error` is as for `encode_history`."""
+        wish, videos, user = Wish(top, length_s, format), list(videos), self._user(history)
+        self.names.protect(map(Path, videos))
+        with closing(self._each_features(videos, on_error)) as found:
+            for video, features in found:
+                try:
+                    yield self._answer(video, user, features, wish, out, plot)
+                except InputError as error:
+                    (on_error or _raise)(error)
 
     def summarize(
         self,
@@ -141,18 +155,19 @@ class Detector:
         ratio: float = DEFAULT_RATIO,
     ) -> Summary:
         """Write an MP4 of the video's best shots, with their sound, that lasts at most `ratio` of it."""
+        from reelpick.media import isolation
         from reelpick.media.summary import render_summary
         from reelpick.pipelines.outputs import saving
         from reelpick.pipelines.spans import probability
         from reelpick.pipelines.summary import check_ratio, choose_shots
 
         check_ratio(ratio)
-        viewer, encoded = self._user(history), self._video(Path(video))
+        viewer, encoded = self._user(history), self._video(self.features(video))
         user, features = viewer.state if viewer else None, encoded.features
         scores = probability(self.scorer.score(encoded.state, user))
         spans = choose_shots(scores, features.step_s, features.duration_s, features.cuts, ratio)
         with saving(Path(out), [Path(video), *self.names.protected]) as partial:
-            render_summary(Path(video), spans, partial)
+            isolation.call(render_summary, Path(video), spans, partial.absolute())
         personalised = self.scorer.personalises(user)
         spans = [(round(start_s, 3), round(end_s, 3)) for start_s, end_s in spans]
         return Summary(
@@ -166,14 +181,43 @@ class Detector:
             raise ValueError(f"this history was encoded by {history.model}, not by {self.scorer.version}")
         return history.viewer
 
-    def _video(self, path: Path) -> "EncodedVideo":
+    def _each_features(
+        self, files: Sequence[File], on_error: Callable[[InputError], object] | None
+    ) -> Generator[tuple[File, "VideoFeatures"], None, None]:
+        from reelpick.pipelines.several import each_features
+
+        with closing(each_features(self.features, files, self.extractor.videos_at_once)) as found:
+            for file, features in zip(files, found, strict=True):
+                if isinstance(features, InputError):
+                    (on_error or _raise)(features)
+                else:
+                    yield file, features
+
+    def _answer(
+        self, video: File, user: "Viewer | None", features: "VideoFeatures", wish: Wish, out: File | None, plot: bool
+    ) -> Result:
+        from reelpick.pipelines.outputs import write_outputs
+        from reelpick.pipelines.rank import rank
+
+        (result,) = rank(self.scorer, [(os.fspath(video), self._video(features))], user, wish, with_curve=True)
+        return write_outputs(result, self.names, None if out is None else Path(out), wish.format, plot=plot)
+
+    def _video(self, features: "VideoFeatures") -> "EncodedVideo":
         from reelpick.pipelines.rank import EncodedVideo
 
-        features = self.features(path)
         video = EncodedVideo(features, self.scorer.encode_video(features), self.scorer.version)
         if self._specialist:
             return video.advised_by(self.scorer, self._specialist, self._specialist.encode_video(features))
         return video
+
+
+def check_history(count: int) -> None:
+    if count > MAX_HISTORY:
+        raise ReelpickError(f"a history of {count:,} files is past the limit of {MAX_HISTORY:,}")
+
+
+def _raise(error: InputError) -> None:
+    raise error
 
 
 def detect(

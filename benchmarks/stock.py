@@ -19,7 +19,7 @@ def stock_videos(settings: Settings, count: int, usual_s: float) -> Store:
     """Their ids are the numbers from 0, and their lengths are within a fifth of `usual_s`."""
     store, random = Store.create(settings), np.random.default_rng(0)
     adopt_options(store, settings)
-    spec = store.registry.describe(store.registry.pointers().live).spec
+    spec = store.registry.live().spec
     pool = (random.normal(size=(10_000, spec.width)) / spec.width**0.5).astype(np.float16)
     for number in range(count):
         steps = round(usual_s * random.uniform(0.8, 1.2) / spec.step_s)

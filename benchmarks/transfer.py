@@ -75,7 +75,7 @@ def prepare(folder: Path, clips: Path, detector: reelpick.Detector, draw: random
     for part, (low, high, count) in PARTS.items():
         videos = {str(n): video(target if part == "testing" else source, low, high) for n in range(count)}
         data = DataSet("gifs", [Example(name, name, answer) for name, (_, answer) in videos.items()])
-        materials = Materials({name: name for name in videos}, lambda name, videos=videos: videos[name][0])
+        materials = Materials({name: name for name in videos}, lambda name, _, videos=videos: videos[name][0])
         unlabelled = [video(target, low, high)[0] for _ in range(count * (part == "training"))]
         write_shard(folder / part, data, materials, unlabelled)
     return source, target

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 import av
+from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 from av.stream import Discard, Disposition
 
+from reelpick.media.isolation import PULSE
 from reelpick.schemas.errors import InputError
-from reelpick.schemas.limits import MAX_PIXELS
+from reelpick.schemas.limits import MAX_DURATION_S, MAX_FILE_BYTES, MAX_PIXELS
 
 # Self-contained formats only. Playlists (HLS, DASH, concat) name other files, and are left out.
 _FORMATS = (
@@ -21,6 +23,9 @@ _FORMATS = (
 )
 _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 _STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
+_MOST_BAD_READS = 100  # In a row, before the rest of a file is given up.
+# Formats with an index and a stated length, both of which can be relied on.
+INDEXED = {"mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm"}
 
 
 def open_file(path: Path) -> BinaryIO:
@@ -31,20 +36,23 @@ def open_file(path: Path) -> BinaryIO:
             raise InputError(path, "is a folder, not a file" if path.is_dir() else "is not a regular file")
         if status.st_size == 0:
             raise InputError(path, "the file is empty")
+        if status.st_size > MAX_FILE_BYTES:
+            raise InputError(path, f"the file is past the limit of {MAX_FILE_BYTES // 2**30} GiB")
         return os.fdopen(os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0)), "rb")
     except OSError as error:
         raise InputError(path, str(error.strerror).lower()) from error
 
 
 @contextmanager
-def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    """The container, and the video stream that a player would show."""
+def open_video(path: Path, gpu: int | None = None) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    """The container, and the video stream that a player would show. With a `gpu`, its NVDEC decodes what it can."""
+    hardware = None if gpu is None else HWAccel("cuda", str(gpu), options={"primary_ctx": "1"})
     with ExitStack() as stack:
         file = stack.enter_context(open_file(path))
         try:
-            container = stack.enter_context(av.open(file, "r", container_options=_OPTIONS))
+            container = stack.enter_context(av.open(file, "r", container_options=_OPTIONS, hwaccel=hardware))
         except (av.FFmpegError, OSError) as error:
-            raise InputError(path, "not a video, or too damaged to open") from error
+            raise InputError(path, _why_not(file)) from error
         stream = _main_stream(path, container)
         for other in container.streams:
             if other.index != stream.index:
@@ -55,26 +63,53 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
             raise unreadable(path, error) from error
 
 
+def check_header(path: Path) -> None:
+    """Refuse what the start of a file shows to be no video, or past a limit."""
+    with open_video(path):
+        pass
+
+
+def check_duration(path: Path, duration_s: float) -> None:
+    if duration_s > MAX_DURATION_S:
+        raise InputError(path, f"{duration_s:,.0f} s is past the limit of {MAX_DURATION_S // 3600} hours")
+
+
 def unreadable(path: Path, error: av.FFmpegError) -> InputError:
     return InputError(path, f"the video cannot be read: {str(error.strerror).lower()}")
 
 
 def read_packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
-    """Packets in decoding order, as far as the file can be read: a cut-off upload ends early."""
-    try:
-        yield from (packet for packet in container.demux(stream) if packet.size)
-    except (av.InvalidDataError, av.EOFError):
-        return
+    """Packets in decoding order, past what cannot be read and as far as the file goes."""
+    bad_reads = 0
+    while bad_reads < _MOST_BAD_READS:
+        try:
+            for packet in container.demux(stream):
+                PULSE.set()
+                if packet.size:
+                    bad_reads = 0
+                    yield packet
+            return
+        except av.EOFError:
+            return
+        except av.InvalidDataError:
+            bad_reads += 1
 
 
-def decode_packet(stream: av.VideoStream, packet: av.Packet | None) -> list[av.VideoFrame]:
-    """The frames that a packet releases. A damaged one releases none, and decoding goes on."""
+def decode_packet(stream: av.VideoStream, packet: av.Packet | None) -> list[av.VideoFrame] | None:
+    """The frames that a packet releases, or None for a damaged one, after which decoding can go on."""
     try:
         return stream.cctx.decode(packet)
     except av.FFmpegError as error:
         if isinstance(error, MemoryError):
             raise
-        return []
+        return None
+
+
+def _why_not(file: BinaryIO) -> str:
+    file.seek(4)
+    if file.read(4) == b"ftyp":
+        return "an MP4 or MOV file with no readable index, as when an upload or a recording is cut off"
+    return "not a video, or too damaged to open"
 
 
 def _main_stream(path: Path, container: InputContainer) -> av.VideoStream:
@@ -84,8 +119,11 @@ def _main_stream(path: Path, container: InputContainer) -> av.VideoStream:
     streams = [stream for stream in streams if stream.cctx is not None]
     if not streams:
         raise InputError(path, "the video's codec is not supported")
-    stream = max(streams, key=lambda s: (bool(s.disposition & Disposition.default), s.cctx.width))
+    # A one-frame track is a poster, whatever its flags.
+    stream = max(streams, key=lambda s: (s.frames != 1, bool(s.disposition & Disposition.default), s.cctx.width))
     width, height = stream.cctx.width, stream.cctx.height
     if width * height > MAX_PIXELS:
         raise InputError(path, f"{width}x{height} is past the limit of {MAX_PIXELS:,} pixels a frame")
+    if container.format.name in INDEXED and stream.duration and stream.frames:
+        check_duration(path, stream.duration * float(stream.time_base))
     return stream

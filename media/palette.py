@@ -1,4 +1,7 @@
-"""Reduce a span's pictures to one palette fitted to them all, for GIF."""
+"""Reduce a span's pictures to one palette fitted to them all, for GIF.
+
+There is no dithering. With a palette that fits, its noise costs more in quality and size than banding does.
+"""
 
 from collections.abc import Sequence
 
@@ -9,37 +12,36 @@ from PIL import Image
 from reelpick.media.picture import Picture
 
 _COLOURS = 255  # The last entry is transparent, which lets the encoder skip what has not changed.
-_SAMPLES = 12_000
-_ROUNDS = 4
-_WEIGHTS = np.array([0.6, 0.8, 0.4], np.float32)  # The eye minds green most and blue least.
-# Ordered dithering holds still from frame to frame. These are steps of a level, within a cell of four.
-_DITHER = np.array([[0, 2], [3, 1]], np.uint8)
+_SAMPLES = 16_000
+_ROUNDS = 8
+_COARSER_FROM = (2.0, 3.5)  # The palette's mean error, in levels, from which a cell is two levels wide, and four.
 
 
 def quantise(pictures: Sequence[Picture]) -> tuple[NDArray[np.uint8], list[NDArray[np.uint8]]]:
     """The palette as ARGB rows, and each picture as indices into it."""
-    colours = _fit(pictures)
-    height, width, _ = pictures[0].shape
-    dither = np.tile(_DITHER, (height // 2 + 1, width // 2 + 1))[:height, :width, None].repeat(3, 2)
-    ceiling = 255 - dither
-    # The nearest colour is looked up once for each cell of a 64-sided cube, when a pixel first falls in it.
-    table = np.full(64**3, _COLOURS, np.uint8)
+    colours, error = _fit(pictures)
+    # The nearest colour is looked up once for each cell of a cube, when a pixel first falls in it.
+    # The closer the palette fits, the finer the cells must be, and the fewer of them the pictures reach.
+    shift = int(np.searchsorted(_COARSER_FROM, error))
+    bits, middle = 8 - shift, (2**shift - 1) / 2
+    table = np.zeros(8**bits, np.uint8)  # One more than the index, so that untouched pages take no memory.
     indexed = []
     for picture in pictures:
-        levels = (np.minimum(picture, ceiling) + dither) >> 2
-        cells = levels[..., 0].astype(np.int32) << 12 | levels[..., 1].astype(np.int32) << 6 | levels[..., 2]
+        levels = picture >> shift
+        cells = (levels[..., 0].astype(np.int32) << bits | levels[..., 1]) << bits | levels[..., 2]
         indices = table.take(cells)
-        if len(new := np.unique(cells[indices == _COLOURS])):
-            table[new] = _nearest(np.stack([new >> 12, new >> 6 & 63, new & 63], 1).astype(np.float32) * 4, colours)
+        if len(new := np.unique(cells[indices == 0])):
+            corners = np.stack(np.unravel_index(new, (2**bits,) * 3), 1) << shift
+            table[new] = _nearest(corners.astype(np.float32) + middle, colours) + 1
             indices = table.take(cells)
-        indexed.append(indices)
+        indexed.append(indices - 1)
     palette = np.zeros((256, 4), np.uint8)
     palette[: len(colours), 0], palette[: len(colours), 1:] = 255, colours
     return palette, indexed
 
 
-def _fit(pictures: Sequence[Picture]) -> NDArray[np.float32]:
-    """Colours spread over a sample of the pixels, then moved by a few rounds of k-means."""
+def _fit(pictures: Sequence[Picture]) -> tuple[NDArray[np.float32], float]:
+    """Colours spread over a sample of the pixels, then moved by a few rounds of k-means, and how far they miss."""
     random, each = np.random.default_rng(0), _SAMPLES // len(pictures) + 1
     flat = [picture.reshape(-1, 3) for picture in pictures]
     sample = np.concatenate([pixels[random.integers(len(pixels), size=each)] for pixels in flat])
@@ -50,11 +52,10 @@ def _fit(pictures: Sequence[Picture]) -> NDArray[np.float32]:
         counts = np.bincount(owners, minlength=len(colours))
         sums = np.stack([np.bincount(owners, channel, len(colours)) for channel in points.T], 1)
         colours[counts > 0] = (sums / np.maximum(counts, 1)[:, None])[counts > 0]
-    return colours.round()
+    return colours.round(), float(np.abs(points - colours[owners]).mean())
 
 
 def _nearest(points: NDArray[np.float32], colours: NDArray[np.float32]) -> NDArray[np.intp]:
-    weighted = colours * _WEIGHTS**2
-    closeness = points @ weighted.T
-    closeness -= (colours * weighted).sum(1) / 2
+    closeness = points @ colours.T
+    closeness -= (colours * colours).sum(1) / 2
     return closeness.argmax(1)

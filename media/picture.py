@@ -1,18 +1,23 @@
 """Turn decoded frames into the pictures that a viewer sees: upright, square pixels, ordinary RGB."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import cast
 
 import av
 import numpy as np
+from av.filter import Graph
 from av.sidedata.sidedata import Type as SideData
-from av.video.reformatter import ColorPrimaries, Colorspace, Interpolation, VideoReformatter
+from av.video.frame import PictureType
+from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
 from reelpick.media.tonemap import HDR_TRANSFERS, tone_map
 
 Picture = NDArray[np.uint8]  # Height x width x RGB.
 
+_SHRINKING = Interpolation.AREA | Interpolation.FULL_CHR_H_INT
+_BACKDROP = 128  # Behind what is transparent. Both dark and light drawings show on it.
 _UNSPECIFIED = 2
 
 
@@ -45,28 +50,82 @@ def displayed_size(frame: av.VideoFrame, pixel_aspect: float) -> tuple[int, int]
 class Painter:
     """Scales one video's frames to a size. It keeps scaler state, so serves one thread."""
 
-    def __init__(self, width: int, height: int, interpolation: Interpolation = Interpolation.AREA) -> None:
+    def __init__(self, width: int, height: int, interpolation: int = _SHRINKING) -> None:
         self._size = (width, height)
         self._interpolation = interpolation
-        self._scaler = VideoReformatter()
+        self._scaler, self._converter = VideoReformatter(), VideoReformatter()
         self._orientation: Orientation | None = None
+        self._fields: tuple[object, Graph] | None = None
 
     def paint(self, frame: av.VideoFrame) -> Picture:
-        orientation = self._orientation = self._orientation or Orientation.of(frame)
-        width, height = self._size[::-1] if orientation.transpose else self._size
-        is_hdr = frame.color_trc in HDR_TRANSFERS
+        orientation = self._upright(frame)
+        if frame.color_trc in HDR_TRANSFERS:
+            light = cast("NDArray[np.uint16]", self._scale(frame, "rgb48le").to_ndarray())
+            pixels = tone_map(light, frame.color_trc, wide_gamut=frame.color_primaries != ColorPrimaries.BT709)
+        else:
+            pixels = cast("Picture", self._scale(_opaque(frame), "rgb24").to_ndarray())
+        return np.array(orientation.apply(pixels), order="C")
+
+    def paint_yuv(self, frame: av.VideoFrame, matrix: Colorspace) -> av.VideoFrame:
+        """The same picture for an encoder, at an even size. Most frames need not pass through RGB for it."""
+        if frame.color_trc in HDR_TRANSFERS or _has_alpha(frame):
+            rgb = av.VideoFrame.from_numpy_buffer(self.paint(frame), "rgb24")
+            return self._converter.reformat(
+                rgb, format="yuv420p", dst_colorspace=matrix, dst_color_range=ColorRange.MPEG, threads=1
+            )
+        small = self._scale(frame, "yuv420p", matrix)
+        if self._upright(frame) == Orientation():
+            small.pict_type = PictureType.NONE  # Or the encoder would repeat the source's choice.
+            return small
+        luma, chroma = np.split(cast("Picture", small.to_ndarray()), [small.height])
+        planes = [luma, *chroma.reshape(2, small.height // 2, small.width // 2)]
+        turned = np.concatenate([self._upright(frame).apply(plane).ravel() for plane in planes])
+        return av.VideoFrame.from_ndarray(turned.reshape(-1, self._size[0]), "yuv420p")
+
+    def _upright(self, frame: av.VideoFrame) -> Orientation:
+        self._orientation = self._orientation or Orientation.of(frame)
+        return self._orientation
+
+    def _scale(self, frame: av.VideoFrame, format: str, matrix: Colorspace | None = None) -> av.VideoFrame:
+        width, height = self._size[::-1] if self._upright(frame).transpose else self._size
         # Players take untagged HD video to be BT.709, where FFmpeg would take BT.601.
-        untagged_hd = frame.colorspace == _UNSPECIFIED and (frame.width >= 1280 or frame.height > 576)
-        pixels = self._scaler.reformat(
-            frame,
+        untagged = Colorspace.ITU709 if frame.width >= 1280 or frame.height > 576 else Colorspace.ITU601
+        return self._scaler.reformat(
+            self._one_field(frame) if frame.interlaced_frame else frame,
             width,
             height,
-            "rgb48le" if is_hdr else "rgb24",
-            src_colorspace=Colorspace.ITU709 if untagged_hd else None,
-            interpolation=self._interpolation | Interpolation.FULL_CHR_H_INT,
+            format,
+            src_colorspace=untagged if frame.colorspace == _UNSPECIFIED else None,
+            dst_colorspace=matrix,
+            dst_color_range=None if matrix is None else ColorRange.MPEG,
+            interpolation=self._interpolation,
             threads=1,
-        ).to_ndarray()
-        if is_hdr:
-            wide_gamut = frame.color_primaries != ColorPrimaries.BT709
-            pixels = tone_map(cast("NDArray[np.uint16]", pixels), frame.color_trc, wide_gamut=wide_gamut)
-        return np.array(orientation.apply(cast("Picture", pixels)), order="C")
+        )
+
+    def _one_field(self, frame: av.VideoFrame) -> av.VideoFrame:
+        """The two fields of an interlaced frame are two moments, which together show as combs or ghosts."""
+        shape = (frame.width, frame.height, frame.format.name)
+        if self._fields is None or self._fields[0] != shape:
+            graph = Graph()
+            source = graph.add_buffer(
+                width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1)
+            )
+            graph.link_nodes(source, graph.add("field", "top"), graph.add("buffersink")).configure()
+            self._fields = shape, graph
+        self._fields[1].vpush(frame)
+        return self._fields[1].vpull()
+
+
+def _has_alpha(frame: av.VideoFrame) -> bool:
+    return frame.format.has_palette or any(component.is_alpha for component in frame.format.components)
+
+
+def _opaque(frame: av.VideoFrame) -> av.VideoFrame:
+    """Whatever colour lies under a transparent pixel is not part of the picture."""
+    if not _has_alpha(frame) or (pixels := frame.to_ndarray(format="rgba", threads=1))[..., 3].min() == 255:
+        return frame
+    from PIL import Image
+
+    image, backdrop = Image.fromarray(pixels), Image.new("RGB", (frame.width, frame.height), (_BACKDROP,) * 3)
+    backdrop.paste(image, mask=image)
+    return av.VideoFrame.from_ndarray(np.asarray(backdrop), "rgb24")

@@ -5,11 +5,9 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.patches import ConnectionPatch
 
 from reelpick.media.clip import pictures_at
-from reelpick.media.timeline import read_timeline
+from reelpick.media.timeline import timeline_around
 from reelpick.schemas.results import Curve, Result
 
 _MOST_THUMBNAILS = 8
@@ -18,11 +16,14 @@ _CURVE, _SPAN = "#1f5fa8", "#e8871e"
 
 def draw_plot(path: Path, result: Result, curve: Curve) -> bytes:
     """A PNG."""
+    from matplotlib.figure import Figure
+    from matplotlib.patches import ConnectionPatch
+
     ranked = sorted(enumerate(result.highlights[:_MOST_THUMBNAILS], 1), key=lambda item: item[1].start_s)
     figure = Figure(figsize=(11, 5), layout="constrained")
     grid = figure.add_gridspec(2, len(ranked), height_ratios=(2, 3))
     kind = "personalised" if result.personalised else "no history"
-    figure.suptitle(f"{path.name.encode(errors='replace').decode()} ({kind})", parse_math=False)
+    figure.suptitle(f"{Path(result.video).name.encode(errors='replace').decode()} ({kind})", parse_math=False)
 
     axes = figure.add_subplot(grid[1, :])
     edges = np.append(np.arange(len(curve.scores)) * curve.step_s, result.duration_s)
@@ -31,10 +32,9 @@ def draw_plot(path: Path, result: Result, curve: Curve) -> bytes:
     for highlight in result.highlights:
         axes.axvspan(highlight.start_s, highlight.end_s, color=_SPAN, alpha=0.25, linewidth=0)
 
-    timeline = read_timeline(path)
     for column, (place, highlight) in enumerate(ranked):
         middle_s = (highlight.start_s + highlight.end_s) / 2
-        (picture,) = pictures_at(timeline, [middle_s], 320)
+        (picture,) = pictures_at(timeline_around(path, middle_s, middle_s), [middle_s], 320)
         thumbnail = figure.add_subplot(grid[0, column])
         thumbnail.imshow(picture)
         thumbnail.set_title(f"{place}: {highlight.start_s:.1f} to {highlight.end_s:.1f} s", fontsize=10)

@@ -10,6 +10,7 @@ import numpy as np
 from reelpick.media.container import decode_packet, open_video, read_packets
 from reelpick.media.timeline import Timeline
 from reelpick.media.vp9 import without_deblocking
+from reelpick.schemas.limits import MAX_PIXELS
 
 # Reading past this many packets costs less than a seek.
 _SEEK_PACKETS = 200
@@ -18,13 +19,19 @@ _SEEK_PACKETS = 200
 class Reader:
     """One open file and its decoder, for one thread. Frames carry their packet's number as `pts`."""
 
-    def __init__(self, timeline: Timeline, *, threads: int = 0, deblock: bool = True) -> None:
+    def __init__(self, timeline: Timeline, *, threads: int = 0, deblock: bool = True, gpu: int | None = None) -> None:
+        self.damaged: set[int] = set()  # Packets that the decoder has found fault with.
         self._timeline = timeline
+        self._gpu = gpu
         self._threads = threads
         self._deblock = deblock
         self._seeks = True
         self._stack = ExitStack()
         self._rewind()
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return bool(self._stream.cctx.is_hwaccel)
 
     def close(self) -> None:
         self._stack.close()
@@ -47,17 +54,26 @@ class Reader:
                 if decoder.name != "libdav1d":
                     decoder.skip_frame = "DEFAULT" if self._next in wanted else "NONREF"
                 self._next += 1
-            for frame in decode_packet(self._stream, packet):
+            if (frames := decode_packet(self._stream, packet)) is None:
+                self.damaged.add(self._next - 1)
+            for frame in frames or ():
+                if frame.pts is not None and frame.is_corrupt:
+                    self.damaged.add(frame.pts)
                 if frame.pts is not None and frame.pts in wanted:
                     yield frame.pts, frame
 
     def _rewind(self) -> None:
         self._stack.close()
-        self._container, self._stream = self._stack.enter_context(open_video(self._timeline.path))
+        self._container, self._stream = self._stack.enter_context(open_video(self._timeline.path, self._gpu))
         self._stream.cctx.thread_type = "AUTO"
         self._stream.cctx.thread_count = self._threads
+        self._stream.cctx.options["max_pixels"] = str(2 * MAX_PIXELS)  # A stream may grow midway. It counts padding.
+        if self._stream.cctx.name == "hevc":  # It conceals nothing, and would otherwise not mention an error.
+            self._stream.cctx.options["err_detect"] = "explode"
         if not self._deblock:
             self._stream.cctx.options["skip_loop_filter"] = "all"
+        if self._timeline.entry is not None:
+            self._container.seek(self._timeline.entry, stream=self._stream)
         self._packets = read_packets(self._container, self._stream)
         self._next = 0
 

@@ -9,6 +9,7 @@ from av.stream import Discard
 from numpy.typing import NDArray
 
 from reelpick.media.container import open_video
+from reelpick.media.isolation import PULSE
 from reelpick.media.timeline import Timeline
 
 RATE = 48_000
@@ -50,6 +51,7 @@ def _chunks(timeline: Timeline) -> Iterator[tuple[int, Samples]]:
         resamplers: dict[tuple[str, str, int], av.AudioResampler] = {}
         position = 0
         for packet in container.demux(stream):
+            PULSE.set()
             with suppress(av.InvalidDataError):
                 for frame in packet.decode():
                     stamped = position if frame.time is None else round((frame.time - timeline.origin_s) * RATE)

@@ -9,8 +9,8 @@ import numpy as np
 from av.video.reformatter import Colorspace
 
 from reelpick.media import sound
-from reelpick.media.clip import pictures_at
-from reelpick.media.preview import H264_OPTIONS, to_yuv, video_rate
+from reelpick.media.clip import yuv_at
+from reelpick.media.preview import H264_OPTIONS, frame_times, video_rate, write_frames
 from reelpick.media.timeline import read_timeline
 
 _LONGEST_SIDE = 1920
@@ -29,14 +29,10 @@ def render_summary(source: Path, spans: Sequence[tuple[float, float]], out: Path
         video = output.add_stream("libx264", rate, H264_OPTIONS)
         audio = output.add_stream("aac", sound.RATE, layout="stereo") if tracks else None
         written = 0
-        for (start_s, _), count, first_sample in zip(spans, counts, ends, strict=False):
-            times = [start_s + float((index + 0.5) / rate) for index in range(count)]
-            for frame in to_yuv(pictures_at(timeline, times, _LONGEST_SIDE), Colorspace.ITU709):
-                if not written:
-                    video.cctx.width, video.cctx.height, video.cctx.thread_type = frame.width, frame.height, "AUTO"
-                frame.pts, frame.duration, frame.time_base = written, 1, 1 / rate
-                output.mux(video.encode(frame))
-                written += 1
+        for (start_s, end_s), count, first_sample in zip(spans, counts, ends, strict=False):
+            times = frame_times(start_s, end_s, count, rate)
+            write_frames(video, yuv_at(timeline, times, _LONGEST_SIDE, Colorspace.ITU709), rate, written)
+            written += count
             if audio and tracks:
                 samples = av.AudioFrame.from_ndarray(next(tracks), "fltp", "stereo")
                 samples.pts, samples.sample_rate, samples.time_base = (

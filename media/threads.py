@@ -20,10 +20,13 @@ def usable_cores() -> int:
 
 
 def in_order(
-    work: Callable[[Job], Iterable[Result]], jobs: Iterable[Job], threads: int
+    work: Callable[[Job], Iterable[Result]], jobs: Iterable[Job], threads: int, stopped: threading.Event | None = None
 ) -> Generator[Result, None, None]:
-    """All the results of the first job, then of the second, and so on, while later jobs run ahead."""
-    stopped = threading.Event()
+    """All the results of the first job, then of the second, and so on, while later jobs run ahead.
+
+    `stopped` is set once no more are wanted, for long work to look at.
+    """
+    stopped = stopped or threading.Event()
     running: deque[tuple[Future[None], Queue[tuple[Result] | None]]] = deque()
 
     def run(job: Job, results: "Queue[tuple[Result] | None]") -> None:

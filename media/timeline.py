@@ -1,19 +1,19 @@
 """When each packet of a video is shown, read without decoding it."""
 
-from array import array
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from pathlib import Path
 
+import av
 import numpy as np
+from av.container import InputContainer
 from numpy.typing import NDArray
 
-from reelpick.media.container import decode_packet, open_file, open_video, read_packets
+from reelpick.media.container import INDEXED, check_duration, decode_packet, open_file, open_video, read_packets
+from reelpick.media.packets import MISSING, Packets, list_packets
 from reelpick.schemas.errors import InputError
-from reelpick.schemas.limits import MAX_DURATION_S
 
-_MISSING = -(2**62)
 # Formats whose timestamps follow decoding order, so say nothing of when a B-frame is shown.
 _UNORDERED = {"avi", "asf", "h264", "hevc", "m4v"}
 # Formats that are joined end to end, with a jump in the clock at each seam.
@@ -21,6 +21,8 @@ _JOINABLE = {"mpegts", "mpeg"}
 _SEAM_S = 10.0
 # Every frame of these is painted over the one before, whatever its packet claims.
 _PAINTED = {"gif", "apng", "webp_anim"}
+_OPENING = 64  # Packets that are enough to find the first frame shown.
+_WINDOW_FROM_S, _WINDOW_MARGIN_S = 15.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,9 @@ class Timeline:
     stamp: NDArray[np.int64]
     offset: NDArray[np.int64]
     size: NDArray[np.int64]  # In bytes.
+    lost_s: NDArray[np.float64]  # A row for each stretch that cannot be read: its first time and its last.
+    cut_off: bool
+    entry: int | None = None  # For a part of a video, where to seek to for its packet 0.
 
     @cached_property
     def shown_s(self) -> NDArray[np.float64]:
@@ -69,30 +74,56 @@ def read_timeline(path: Path) -> Timeline:
     return _read(path, (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
-@lru_cache(maxsize=16)
+def timeline_around(path: Path, start_s: float, end_s: float) -> Timeline:
+    """One that covers a span. Where the file has an index, the rest of it is not read."""
+    if start_s > _WINDOW_FROM_S:
+        with open_video(path) as (container, stream):
+            part = _read_part(path, container, stream, start_s, end_s) if container.format.name in INDEXED else None
+        if part:
+            return part
+    return read_timeline(path)
+
+
+@lru_cache(maxsize=4)
 def _read(path: Path, _identity: tuple[int, ...]) -> Timeline:
     with open_video(path) as (container, stream):
-        rows = array("q")
-        for packet in read_packets(container, stream):
-            pts, dts, offset = packet.pts, packet.dts, packet.pos
-            rows.extend((
-                _MISSING if pts is None else pts,
-                _MISSING if dts is None else dts,
-                _MISSING if offset is None else offset,
-                packet.size,
-                packet.duration or 0,
-                packet.is_keyframe,
-                packet.is_discard,
-            ))  # fmt: skip
-        kind, codec, reorders = container.format.name, stream.cctx.name, stream.cctx.has_b_frames
-        pixels, pixel_aspect = stream.cctx.width * stream.cctx.height, float(stream.sample_aspect_ratio or 1)
-        tick_s, frame_s = float(stream.time_base), 1 / float(stream.guessed_rate or 25)
-    if not rows:
-        raise InputError(path, "the video has no frames")
-    pts_, dts_, offsets, sizes, lengths, is_key, hidden = np.frombuffer(rows, np.int64).reshape(-1, 7).T
-    is_shown = hidden == 0
-    if (pts_ == _MISSING).any() or (reorders and kind in _UNORDERED):
-        time_s = _decoding_clock(dts_, tick_s, frame_s)
+        return _arrange(path, container, stream, *list_packets(path, container, stream))
+
+
+def _read_part(
+    path: Path, container: InputContainer, stream: av.VideoStream, start_s: float, end_s: float
+) -> Timeline | None:
+    """None if the start of the file or its index is out of the ordinary."""
+    opening, _ = list_packets(path, container, stream, most=_OPENING)
+    if not opening.is_key[0] or opening.is_hidden[_OPENING // 2 :].any() or (opening.pts == MISSING).any():
+        return None
+    origin_s, tick_s = _arrange(path, container, stream, opening, False).origin_s, float(stream.time_base)
+    entry, until = (
+        int((origin_s + time_s) / tick_s) for time_s in (start_s - _WINDOW_MARGIN_S, end_s + _WINDOW_MARGIN_S)
+    )
+    try:
+        container.seek(entry, stream=stream)
+        packets, _ = list_packets(path, container, stream, until=until)
+    except (av.FFmpegError, InputError):
+        return None
+    if not packets.is_key[0] or packets.pts[0] * tick_s - origin_s > start_s or (packets.pts == MISSING).any():
+        return None
+    return replace(_arrange(path, container, stream, packets, False, origin_s), entry=entry)
+
+
+def _arrange(
+    path: Path,
+    container: InputContainer,
+    stream: av.VideoStream,
+    packets: Packets,
+    cut_off: bool,
+    origin_s: float | None = None,
+) -> Timeline:
+    kind, reorders = container.format.name, stream.cctx.has_b_frames
+    tick_s, frame_s = float(stream.time_base), 1 / float(stream.guessed_rate or 25)
+    is_shown = packets.is_hidden == 0
+    if (packets.pts == MISSING).any() or (reorders and kind in _UNORDERED):
+        time_s = _decoding_clock(packets.dts, tick_s, frame_s)
         if kind in _JOINABLE:
             time_s = _close_seams(time_s, time_s, frame_s)
         if reorders:
@@ -101,35 +132,48 @@ def _read(path: Path, _identity: tuple[int, ...]) -> Timeline:
             is_shown = np.isin(np.arange(len(time_s)), order)
             time_s[order] = slots
     else:
-        time_s = pts_.astype(np.float64) * tick_s
+        time_s = packets.pts.astype(np.float64) * tick_s
         if kind in _JOINABLE:
-            time_s = _close_seams(time_s, _decoding_clock(dts_, tick_s, frame_s), frame_s)
+            time_s = _close_seams(time_s, _decoding_clock(packets.dts, tick_s, frame_s), frame_s)
 
-    keys = np.flatnonzero(is_key[:1] if codec in _PAINTED else is_key)
+    keys = np.flatnonzero(packets.is_key[:1] if stream.cctx.name in _PAINTED else packets.is_key)
     if len(keys):  # A recording that starts inside a GOP shows nothing until its first keyframe.
         is_shown &= (np.arange(len(time_s)) >= keys[0]) & ((time_s >= time_s[keys[0]]) | (keys[0] == 0))
     shown = np.flatnonzero(is_shown)
     if not len(shown):
         raise InputError(path, "no frame of the video can be decoded")
     shown = shown[np.argsort(time_s[shown], kind="stable")]
-    origin_s = float(time_s[shown[0]])
+    origin_s = float(time_s[shown[0]]) if origin_s is None else origin_s
     time_s = (time_s - origin_s).round(6)
-    duration_s = float(time_s[shown[-1]] + (max(lengths[shown[-1]], 0) * tick_s or frame_s))
-    if duration_s > MAX_DURATION_S:
-        raise InputError(path, f"{duration_s:,.0f} s is past the limit of {MAX_DURATION_S // 3600} hours")
-    stamp = np.where(dts_ == _MISSING, pts_, dts_) if kind in _JOINABLE else pts_.copy()
-    offsets = np.where(stamp == _MISSING, -1, offsets)
-    keys = np.union1d([0], keys)
+    duration_s = float(time_s[shown[-1]] + (max(packets.ticks[shown[-1]], 0) * tick_s or frame_s))
+    check_duration(path, duration_s)
+    stamp = np.where(packets.dts == MISSING, packets.pts, packets.dts) if kind in _JOINABLE else packets.pts.copy()
+    faulty = np.flatnonzero((packets.is_damaged | packets.follows_loss) & is_shown)
+    if kind in _JOINABLE:  # Where segments were joined, a counter jumps just before a keyframe, and nothing is lost.
+        faulty = np.setdiff1d(faulty, keys[:, None] - np.arange(3))
+    before = np.maximum(faulty - packets.follows_loss[faulty], 0)
     return Timeline(
-        path, pixels, pixel_aspect, round(duration_s, 6), origin_s, time_s, shown, keys, stamp, offsets, sizes.copy()
+        path,
+        pixels=stream.cctx.width * stream.cctx.height,
+        pixel_aspect=float(stream.sample_aspect_ratio or 1),
+        duration_s=round(duration_s, 6),
+        origin_s=origin_s,
+        time_s=time_s,
+        shown=shown,
+        keys=np.union1d([0], keys),
+        stamp=stamp,
+        offset=np.where(stamp == MISSING, -1, packets.offset),
+        size=packets.size.copy(),
+        lost_s=np.sort(np.stack([time_s[before], time_s[faulty]], 1), 1),
+        cut_off=cut_off,
     )
 
 
 def _decoding_clock(dts: NDArray[np.int64], tick_s: float, frame_s: float) -> NDArray[np.float64]:
     """Decoding times. A packet without one comes a frame after the packet before it."""
     index = np.arange(len(dts))
-    known = np.maximum.accumulate(np.where(dts == _MISSING, 0, index))
-    base = np.where(dts[known] == _MISSING, 0, dts[known])
+    known = np.maximum.accumulate(np.where(dts == MISSING, 0, index))
+    base = np.where(dts[known] == MISSING, 0, dts[known])
     return base * tick_s + (index - known) * frame_s
 
 
@@ -150,6 +194,6 @@ def _output_order(path: Path) -> list[int]:
         stream.cctx.thread_type = "AUTO"
         for index, packet in enumerate(read_packets(container, stream)):
             packet.pts = index
-            order += [frame.pts for frame in decode_packet(stream, packet) if frame.pts is not None]
-        order += [frame.pts for frame in decode_packet(stream, None) if frame.pts is not None]
+            order += [frame.pts for frame in decode_packet(stream, packet) or () if frame.pts is not None]
+        order += [frame.pts for frame in decode_packet(stream, None) or () if frame.pts is not None]
     return list(dict.fromkeys(order))

@@ -14,6 +14,8 @@ from reelpick.storage.formats import dump_features, read_features
 
 log = logging.getLogger(__name__)
 
+_SLOW_TO_HASH = 2**28
+
 
 def choose_cache(cache: str | os.PathLike[str] | bool) -> Path | None:
     """A folder, True for the user's own, or False for none."""
@@ -32,6 +34,8 @@ def is_cached(extractor: FeatureSource, path: Path, cache: Path) -> bool:
 def _entry(extractor: FeatureSource, path: Path, cache: Path) -> tuple[Path, os.stat_result]:
     with open_file(path) as file:
         status = os.fstat(file.fileno())
+        if status.st_size > _SLOW_TO_HASH:
+            extractor.check(path)
         return cache / f"{content_hash(file)}-{extractor.spec.extractor}.arrow", status
 
 

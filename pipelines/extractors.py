@@ -1,20 +1,17 @@
 """Choose an extractor by its backbone's name: an image model, C3D, or features computed elsewhere."""
 
 import hashlib
-import math
-from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import islice
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from reelpick.media.clip import pictures_at
 from reelpick.media.container import open_file
-from reelpick.media.plan import count_steps
-from reelpick.media.sampler import Sample, sample_frames
-from reelpick.media.timeline import Timeline
+from reelpick.media.sampler import sample_clips
+from reelpick.media.scan import Sampler
 from reelpick.models import c3d
 from reelpick.models.backbone import Backbone, choose_device, load_image_model
 from reelpick.models.hub import find_backbone, fingerprint
@@ -49,8 +46,10 @@ def open_extractor(preset: Preset, device: str | None = None, threads: int | Non
         backbone = Backbone(rest, lambda: c3d.C3d(Path(rest), C3D_LAYERS[kind]), shape, choose_device(device))
         return ClipExtractor(preset, backbone, weights, threads)
     folder, shape2d = find_backbone(preset.backbone), (preset.size, preset.size)
-    backbone = Backbone(str(folder), lambda: load_image_model(folder, preset.size), shape2d, choose_device(device))
-    return Extractor(preset, backbone, fingerprint(folder), threads)
+    with ThreadPoolExecutor(1) as pool:
+        hashing = pool.submit(fingerprint, folder)
+        backbone = Backbone(str(folder), lambda: load_image_model(folder, preset.size), shape2d, choose_device(device))
+    return Extractor(preset, backbone, hashing.result(), threads)
 
 
 class ClipExtractor(Extractor):
@@ -58,24 +57,21 @@ class ClipExtractor(Extractor):
 
     batch_size = 1
 
-    def sample(self, timeline: Timeline) -> Generator[Sample, None, None]:
-        step_s = self.preset.step_s
-        (first,) = islice(sample_frames(timeline, timeline.duration_s, 16, 1), 1)
-        times = (np.arange(count_steps(timeline, step_s) * c3d.FRAMES) + 0.5) * step_s / c3d.FRAMES
-        pictures = pictures_at(timeline, times.tolist(), _C3D_SCALED)
-        left, top = ((side - c3d.SIZE) // 2 for side in _C3D_SCALED)
-        for middle_s in times[c3d.FRAMES // 2 :: c3d.FRAMES].tolist():
-            clip = np.stack(list(islice(pictures, c3d.FRAMES)))[:, top : top + c3d.SIZE, left : left + c3d.SIZE]
-            time_s = min(middle_s, math.nextafter(timeline.duration_s, 0))
-            yield Sample(time_s, clip[c3d.FRAMES // 2], first.displayed, clip)
+    def sampler(self, gpu: int | None) -> Sampler:
+        return partial(sample_clips, step_s=self.preset.step_s, frames=c3d.FRAMES, scaled=_C3D_SCALED, size=c3d.SIZE)
 
 
 class ImportedFeatures:
     """Each "video" is a .npy file of (steps, width)."""
 
+    videos_at_once = 1
+
     def __init__(self, preset: Preset) -> None:
         name = hashlib.sha256(repr(preset).encode()).hexdigest()[:16]
         self.spec = FeatureSpec(name, preset.size, preset.step_s)
+
+    def check(self, path: Path) -> None:
+        open_file(path).close()
 
     def extract(self, path: Path, progress: Progress | None = None) -> VideoFeatures:
         try:

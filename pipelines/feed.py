@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from reelpick.models.clusters import k_means
 from reelpick.pipelines.viewer import Viewer
-from reelpick.schemas.features import Signal, VideoFeatures
+from reelpick.schemas.features import Signal, VideoFeatures, unit
 from reelpick.schemas.limits import FEED_DEPTH
 from reelpick.storage.crowds import CrowdStore
 from reelpick.storage.index import MOST_SCENES, SceneIndex
@@ -96,5 +96,5 @@ def _merit(scenes: NDArray[np.float32], viewer: Viewer) -> NDArray[np.float64]:
 
 def _repeats(videos: NDArray[np.float32]) -> NDArray[np.bool_]:
     """Which show the same footage as one before them."""
-    units = videos / np.maximum(np.linalg.norm(videos, axis=1, keepdims=True), 1e-12)
+    units = unit(videos)
     return np.asarray(np.tril(units @ units.T > _DUPLICATE, -1).any(1))

@@ -3,12 +3,15 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from reelpick.pipelines.extract import Progress
+from reelpick.pipelines.several import each_features
 from reelpick.schemas.errors import InputError
 from reelpick.schemas.examples import Cut, DataSet, Example
 from reelpick.schemas.features import VideoFeatures
@@ -44,9 +47,11 @@ def find_videos(folder: Path, *data_sets: DataSet) -> dict[str, Path]:
 class Materials:
     """What is missing is counted in the data set's `skipped`, and what is broken is listed in `unreadable`."""
 
-    def __init__(self, paths: Mapping[str, Path], features_of: Callable[[Path], VideoFeatures]) -> None:
+    def __init__(
+        self, paths: Mapping[str, Path], features_of: Callable[[Path, Progress], VideoFeatures], at_once: int = 1
+    ) -> None:
         self._paths = dict(paths)
-        self._features_of = features_of
+        self._features_of, self._at_once = features_of, at_once
         self.unreadable: list[InputError] = []
 
     def by_video(self, data: DataSet) -> Iterator[tuple[VideoFeatures, Iterator[tuple[Example, Gifs]]]]:
@@ -81,11 +86,12 @@ class Materials:
 
     def _each(self, video_ids: Iterable[str]) -> Iterator[tuple[str, VideoFeatures]]:
         present = sorted(set(video_ids) & set(self._paths))
-        for video_id in tqdm(present, unit="video", delay=1, leave=False, disable=None):
-            try:
-                features = self._features_of(self._paths[video_id])
-            except InputError as error:
-                self.unreadable.append(error)
-                del self._paths[video_id]
-            else:
-                yield video_id, features
+        with closing(each_features(self._features_of, [self._paths[name] for name in present], self._at_once)) as found:
+            for video_id, features in zip(
+                tqdm(present, unit="video", delay=1, leave=False, disable=None), found, strict=True
+            ):
+                if isinstance(features, InputError):
+                    self.unreadable.append(features)
+                    del self._paths[video_id]
+                else:
+                    yield video_id, features

@@ -4,12 +4,19 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+from reelpick.media import isolation
+from reelpick.media.plot import draw_plot
+from reelpick.media.preview import render_preview
+from reelpick.media.threads import in_order
 from reelpick.schemas.errors import InputError
+from reelpick.schemas.results import Highlight, PreviewFormat, Result
 from reelpick.storage.files import replacing
 
 _LONGEST_STEM = 200  # In bytes, leaving room for the rest within the usual 255.
+_RENDERS_AT_ONCE = 3  # Much of a render is on one core.
 _OUTPUT = re.compile(r"(.*)-(?:\d+\.(?:gif|webp|mp4)|scores\.png)", re.DOTALL)
 
 
@@ -31,6 +38,26 @@ class OutputNames:
         stems = itertools.chain([base], (f"{base}~{number}" for number in itertools.count(2)))
         owner, folder = video.resolve(), folder.resolve()
         return next(stem for stem in stems if self._owners.setdefault((folder, stem.casefold()), owner) == owner)
+
+
+def write_outputs(result: Result, names: OutputNames, out: Path | None, format: PreviewFormat, *, plot: bool) -> Result:
+    """The result with its previews in `out`, if there is one, and its plot there or in the current folder."""
+    if out is None and not plot:
+        return result
+    video, folder = Path(result.video), out or Path()
+    stem = names.stem(video, folder)
+
+    def render(numbered: tuple[int, Highlight]) -> Iterator[Highlight]:
+        place, item = numbered
+        data = isolation.call(render_preview, video, item.start_s, item.end_s, format)
+        yield replace(item, preview=save(folder / f"{stem}-{place}.{format}", data))
+
+    if out is not None:
+        result = replace(result, highlights=list(in_order(render, enumerate(result.highlights, 1), _RENDERS_AT_ONCE)))
+    if plot:
+        picture = isolation.call(draw_plot, video, result, result.curve)
+        result = replace(result, plot=save(folder / f"{stem}-scores.png", picture))
+    return result
 
 
 def check_output(path: Path, inputs: Iterable[Path]) -> None:

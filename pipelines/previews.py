@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from reelpick.media import isolation
 from reelpick.media.preview import RENDERER_VERSION, render_preview
 from reelpick.pipelines.telemetry import STAGES
 from reelpick.schemas.results import PreviewFormat
@@ -23,5 +24,5 @@ class PreviewKey:
 def ensure_preview(library: Library, key: PreviewKey) -> None:
     if not library.has(key.content, key.name):
         with STAGES.labels("render").time(), library.source(key.content) as source:
-            data = render_preview(source, key.start_ms / 1000, key.end_ms / 1000, key.format)
+            data = isolation.call(render_preview, source, key.start_ms / 1000, key.end_ms / 1000, key.format)
         library.write(key.content, key.name, data)

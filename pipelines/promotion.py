@@ -32,7 +32,7 @@ class Verdict:
 
 def promote(store: Store, settings: Settings, *, force: bool) -> int:
     """Make the model in `settings` the candidate, and give its number. A running service does the rest."""
-    live, wanted = store.registry.describe(store.registry.pointers().live), describe(store, settings)
+    live, wanted = store.registry.live(), describe(store, settings)
     if force or wanted.version == live.version:
         return store.registry.propose(wanted, checked=True, note="forced" if force else None)
     if wanted.spec != live.spec:  # It can be judged only once the videos have its features.

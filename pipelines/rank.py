@@ -58,7 +58,6 @@ def rank(
             )
             for span in video.candidates(wish.length_s).choose(logits, wish.top)
         ]
-        damaged_s = features.damaged_steps * features.step_s
         result = Result(
             video=name,
             duration_s=round(features.duration_s, 3),
@@ -68,7 +67,7 @@ def rank(
             model=video.model,
             highlights=highlights,
             curve=Curve(features.step_s, probability(logits).round(4).tolist()) if with_curve else None,
-            warning=f"about {damaged_s:g} s of the video is damaged and was not scored" if damaged_s else None,
+            warning=features.warning,
         )
         results.append(result)
     return results

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from reelpick.schemas.features import VideoFeatures
+from reelpick.schemas.features import VideoFeatures, shots_between, unit
 
 # Costs are in logits.
 _STRADDLE_COST = 4.0
@@ -61,7 +61,7 @@ class Candidates:
         sums = np.stack(
             [steps[low:high].sum(0) for low, high in zip(self._low.tolist(), self._high.tolist(), strict=True)]
         )
-        return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-12))
+        return unit(sums)
 
 
 def probability(logits: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -72,13 +72,12 @@ def _lay_out(features: VideoFeatures, length_s: float) -> list[tuple[float, floa
     """Each candidate's start, end and cost."""
     video_s = _down(features.duration_s) or features.duration_s
     rows: list[tuple[float, float, float]] = []
-    for start_s, end_s in zip([0.0, *features.cuts[:, 1]], [*features.cuts[:, 0], video_s], strict=True):
+    for start_s, end_s in shots_between(features.cuts, video_s):
         start_s, end_s = _up(start_s), _down(end_s)
         spare_s = end_s - start_s - length_s
         if spare_s > -1e-6:  # Spread over the shot, half a span apart at most, from its start to its end.
             starts = np.linspace(start_s, start_s + spare_s, math.ceil(2 * spare_s / length_s - 0.1) + 1)
-            starts = np.floor(starts * 1000 + 1e-6) / 1000
-            rows += zip(starts.tolist(), (starts + length_s).round(3).tolist(), [0.0] * len(starts), strict=True)
+            rows += [(at_s, round(at_s + length_s, 3), 0.0) for at_s in map(_down, starts.tolist())]
             continue
         # A short shot, whole, looks better than one with a cut in it.
         if end_s - start_s >= max(length_s / 3, min(length_s / 2, 1)):

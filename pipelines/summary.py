@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelpick.schemas.errors import ReelpickError
+from reelpick.schemas.features import shots_between
 
 _LONGEST_PIECE_S = 4.0  # A longer shot is offered in pieces, or it would be all or nothing.
 _SHORTEST_SHOT_S = 0.3
@@ -25,7 +26,7 @@ def choose_shots(
     if ratio == 1:
         return [(0.0, duration_s)]
     budget_s = ratio * duration_s
-    shots = list(zip([0.0, *cuts[:, 1]], [*cuts[:, 0], duration_s], strict=True))
+    shots = shots_between(cuts, duration_s)
     # A quarter of the budget, so that pieces can fill it, but a second where the budget has room for one.
     piece_s = min(_LONGEST_PIECE_S, max(budget_s / 4, 1.0), 0.99 * budget_s)
     pieces = []

@@ -19,6 +19,10 @@ class InputError(ReelpickError):
         return f"{self.path if self.path.isprintable() else ascii(self.path)}: {self.cause}"
 
 
+class DecoderStoppedError(InputError):
+    """Something else ended the decoder's process, so the file may be sound."""
+
+
 class NotFoundError(ReelpickError):
     """No such video, user or preview."""
 
@@ -29,3 +33,11 @@ class NotReadyError(ReelpickError):
 
 class TooLargeError(ReelpickError):
     """An upload is past the size limit."""
+
+
+class OverloadError(ReelpickError):
+    """The service has too much of this work in hand. The same request may succeed after `retry_after_s`."""
+
+    def __init__(self, message: str, retry_after_s: int) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s

@@ -18,6 +18,16 @@ class Signal(IntEnum):
     COLOUR_CHANGE = 4  # Since the step before.
 
 
+def unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Along the last axis. Zero stays zero."""
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), np.float32(1e-12)))
+
+
+def shots_between(cuts: NDArray[np.float64], duration_s: float) -> list[tuple[float, float]]:
+    """When each shot has surely begun, and until when it surely lasts."""
+    return list(zip([0.0, *cuts[:, 1]], [*cuts[:, 0], duration_s], strict=True))
+
+
 @dataclass(frozen=True)
 class FeatureSpec:
     """What a model must know of the extractor that feeds it."""
@@ -36,11 +46,19 @@ class VideoFeatures:
     duration_s: float
     width: int
     height: int
-    damaged_steps: int  # Steps with no frame that could be decoded. They repeat the step before.
+    damaged_steps: int  # Steps with a damaged frame, or none that could be read. They count as blank.
     embeddings: NDArray[np.float16]
     signals: NDArray[np.float32]
     frame_s: NDArray[np.float64]  # When the frame that each row was computed from is shown.
     cuts: NDArray[np.float64]  # A row for each cut: the earliest and the latest time that it can be at.
+    cut_off: bool = False  # The file ends before the video does.
+
+    @property
+    def warning(self) -> str | None:
+        damaged_s = min(self.damaged_steps * self.step_s, self.duration_s)
+        faults = [f"the file is cut off, and was read as far as {self.duration_s:.1f} s"] if self.cut_off else []
+        faults += [f"about {damaged_s:.1f} s of the video is damaged and was passed over"] if damaged_s else []
+        return "; ".join(faults) or None
 
     def rows_of(self, start_s: ArrayLike, end_s: ArrayLike) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """For each span, the range of rows whose frames lie inside it, or else the row of its middle."""
@@ -53,5 +71,4 @@ class VideoFeatures:
     def pool(self, start_s: float = 0, end_s: float = math.inf) -> NDArray[np.float32]:
         """One unit vector for a span, such as a GIF's."""
         low, high = self.rows_of(start_s, min(end_s, self.duration_s))
-        mean = self.embeddings[int(low) : int(high)].mean(0, dtype=np.float32)
-        return mean / np.float32(max(float(np.linalg.norm(mean)), 1e-12))
+        return unit(self.embeddings[int(low) : int(high)].mean(0, dtype=np.float32))

@@ -1,9 +1,12 @@
-"""Bounds on input, each well above what real users bring."""
+"""Bounds on input, each well above what real users bring. docs/limits.md lists them."""
 
-MAX_UPLOAD_BYTES = 32 * 2**30
+MAX_FILE_BYTES = 32 * 2**30
 MAX_BODY_BYTES = 4 * 2**30
 MAX_DURATION_S = 24 * 3600
+MAX_FRAMES = 120 * MAX_DURATION_S
 MAX_PIXELS = 8192 * 8192
+MAX_STALL_S = 30.0  # In which a decoder gets through no packet.
+MAX_HISTORY = 10_000
 MAX_ID_LENGTH = 256
 MAX_BATCH_VIDEOS = 500
 FEED_DEPTH = 200

@@ -17,7 +17,7 @@ from reelpick.schemas.features import VideoFeatures
 FEATURES_FORMAT = 1
 STATE_FORMAT = 1
 
-_FACTS = ("extractor", "step_s", "duration_s", "width", "height", "damaged_steps")
+_FACTS = ("extractor", "step_s", "duration_s", "width", "height", "damaged_steps", "cut_off")
 
 
 def dump_features(features: VideoFeatures) -> bytes:

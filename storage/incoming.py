@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from reelpick.schemas.errors import ReelpickError, TooLargeError
-from reelpick.schemas.limits import MAX_UPLOAD_BYTES
+from reelpick.schemas.limits import MAX_FILE_BYTES
 from reelpick.storage.files import sync_file
 
 _TIME_TO_LOCK_S = 5
@@ -36,8 +36,8 @@ class Incoming:
 
 
 def check_size(size: int) -> None:
-    if size > MAX_UPLOAD_BYTES:
-        raise TooLargeError(f"the video is past the limit of {MAX_UPLOAD_BYTES // 2**30} GiB")
+    if size > MAX_FILE_BYTES:
+        raise TooLargeError(f"the video is past the limit of {MAX_FILE_BYTES // 2**30} GiB")
 
 
 @contextmanager

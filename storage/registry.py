@@ -41,6 +41,9 @@ class Registry:
     def describe(self, number: int) -> Description:
         return Description.model_validate(self.get(number).description)
 
+    def live(self) -> Description:
+        return self.describe(self.pointers().live)
+
     def all(self) -> Sequence[Record]:
         with self._database.read() as connection:
             return connection.execute(select(editions).order_by(editions.c.number)).all()

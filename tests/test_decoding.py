@@ -90,7 +90,7 @@ def test_only_keyframes_are_decoded_when_each_step_has_one(tmp_path, monkeypatch
     sent, real = [], reader.decode_packet
     monkeypatch.setattr(reader, "decode_packet", lambda stream, packet: sent.append(packet) or real(stream, packet))
     assert len(sampled(path, 1.0)) == 10
-    assert [packet.is_keyframe for packet in sent if packet is not None] == [True] * 10
+    assert [packet.is_keyframe for packet in sent if packet is not None] == [True] * 11  # One is to look for bars.
 
 
 def test_joined_recordings_play_one_after_the_other(tmp_path):
@@ -117,7 +117,7 @@ def test_damage_in_the_middle_is_passed_over_and_reported(tmp_path, detector):
     path.write_bytes(data)
     assert [int(sample.time_s * 2) for sample in sampled(path)] == [0, 1, 2, 3, 6, 7, 8, 9, 10, 11]
     result = detector.detect(path, path, top=9, length_s=0.5, out=tmp_path)
-    assert "1 s of the video is damaged" in result.warning
+    assert "1.0 s of the video is damaged" in result.warning
     assert not any(2 <= item.start_s <= 2.5 for item in result.highlights)
 
 

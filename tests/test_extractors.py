@@ -37,7 +37,7 @@ def test_c3d_gives_the_papers_widths(c3d_weights, mixed, layer, width):
 def test_c3d_sees_the_frames_of_its_own_step(c3d_weights, tmp_path):
     extractor = reelpick.Detector(backbone=f"c3d-conv5:{c3d_weights}").extractor
     bordered = (np.pad(picture, ((0, 0), (42, 42), (0, 0))) for picture in numbered(50))  # It crops to the centre.
-    for step, sample in enumerate(extractor.sample(read_timeline(encode(tmp_path / "a.mp4", bordered)))):
+    for step, sample in enumerate(extractor.sampler(None)(read_timeline(encode(tmp_path / "a.mp4", bordered)))):
         numbers = [number_of(picture) for picture in sample.clip]
         assert (len(numbers), numbers[0], numbers[-1]) == (16, int(step * 12.5), int(step * 12.5 + 12.1))
     assert step == 3

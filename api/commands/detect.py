@@ -2,10 +2,11 @@
 
 import argparse
 import json
+from contextlib import closing
 from dataclasses import asdict, replace
-from pathlib import Path
 
 from reelpick.commands.common import BAD_INPUT, add_detector_arguments, complain, detector_from
+from reelpick.detector import check_history
 from reelpick.schemas.errors import InputError
 from reelpick.schemas.results import DEFAULT_LENGTH_S, DEFAULT_TOP, PREVIEW_FORMATS, Result, Wish
 
@@ -25,28 +26,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     wish = Wish(options.top, options.length, options.format)
-    detector = detector_from(options)
-    detector.names.protect(map(Path, options.videos))
-    status, gifs = 0, []
-    for file in options.history:
-        try:
-            gifs.append((file, detector.features(file)))
-            detector.names.protect([Path(file)])
-        except InputError as error:
-            complain(error)
-            status = BAD_INPUT
-    history = detector.encode_features(gifs)
-    for video in options.videos:
-        try:
-            result = detector.detect(video, history, **asdict(wish), out=options.out, plot=options.plot)
-        except InputError as error:
-            complain(error)
-            status = BAD_INPUT
-            continue
-        if result.warning:
-            complain(InputError(video, result.warning))
-        print(json.dumps(replace(result, curve=None).to_dict()) if options.json else _describe(result), flush=True)
-    return status
+    check_history(len(options.history))
+    detector, refused = detector_from(options), []
+
+    def refuse(error: InputError) -> None:
+        complain(error)
+        refused.append(error)
+
+    history, outputs = detector.encode_history(options.history, refuse), {"out": options.out, "plot": options.plot}
+    with closing(detector.detect_many(options.videos, history, **asdict(wish), **outputs, on_error=refuse)) as results:
+        for result in results:
+            if result.warning:
+                complain(InputError(result.video, result.warning))
+            print(json.dumps(replace(result, curve=None).to_dict()) if options.json else _describe(result), flush=True)
+    return BAD_INPUT if refused else 0
 
 
 def _describe(result: Result) -> str:

@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
         model, predictions = options.model, predict_baseline(data, options.model, options.seed)
     elif options.videos:
         paths, detector = find_videos(options.videos, data), detector_from(options)
-        materials = Materials(paths, detector.features)
+        materials = Materials(paths, detector.features, detector.extractor.videos_at_once)
         model, predictions = detector.scorer.version, predict(data, materials, detector.scorer)
         unreadable = materials.unreadable
     else:

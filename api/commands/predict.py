@@ -24,7 +24,7 @@ def run(options: argparse.Namespace) -> int:
     data = read_gif_table(options.csv, answers=False)
     check_output(options.out, [options.csv])
     paths, detector = find_videos(options.videos, data), detector_from(options)
-    materials = Materials(paths, detector.features)
+    materials = Materials(paths, detector.features, detector.extractor.videos_at_once)
     lines = {
         item.example: json.dumps(
             {"user_id": item.example.user_id, "step_s": item.step_s, "scores": item.scores.round(9).tolist()}

@@ -56,8 +56,7 @@ def trainer_from(options: argparse.Namespace, sources: "Sources") -> "Trainer":
     from reelpick.pipelines.cache import choose_cache
     from reelpick.pipelines.training.trainer import Trainer
 
-    registry = sources.service and sources.service.registry
-    usual = registry.describe(registry.pointers().live).preset if registry else "default"
+    usual = sources.service.registry.live().preset if sources.service else "default"
     preset = choose_preset(options.preset or usual, options.backbone)
     return Trainer(sources, preset, options.device, choose_cache(options.cache), options.workers)
 

@@ -46,7 +46,7 @@ def read_stored(store: Store, most_held_out: int | None = None) -> tuple[DataSet
 
 
 def stored_materials(store: Store, contents: dict[str, Path], spec: FeatureSpec) -> Materials:
-    def features(content: Path) -> VideoFeatures:
+    def features(content: Path, _progress: object) -> VideoFeatures:
         try:
             return load_features(store.library.read(content.name, features_name(spec.extractor)), content)
         except FileNotFoundError as error:

@@ -1,9 +1,10 @@
 """Spread extraction and training over Ray. Import this only after `isolate_ray`."""
 
+import math
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -17,12 +18,16 @@ from tqdm import tqdm
 from reelpick.media.threads import usable_cores
 from reelpick.models.backbone import gpu_share
 from reelpick.pipelines.cache import cached_features
+from reelpick.pipelines.extract import Progress
 from reelpick.pipelines.extractors import open_extractor
+from reelpick.pipelines.several import each_features
 from reelpick.pipelines.training.learner import Team
-from reelpick.schemas.errors import InputError, ReelpickError
+from reelpick.schemas.errors import ReelpickError
+from reelpick.schemas.features import VideoFeatures
 from reelpick.schemas.presets import Preset
 
 _MOST_FAILURES = 3
+_PAGE = 16  # Videos that a worker is given at a time.
 _LOG = "progress.log"
 
 Task = Callable[[Team, Callable[[str], object]], object]  # Given its place in the team, and a way to tell the user.
@@ -32,9 +37,13 @@ class _Warmer:
     def __init__(self, preset: Preset, on_gpu: bool, threads: int, cache: Path) -> None:
         self._extractor, self._cache = open_extractor(preset, "cuda" if on_gpu else "cpu", threads), cache
 
-    def warm(self, path: Path) -> None:
-        with suppress(InputError):  # It is reported when its features are asked for.
-            cached_features(self._extractor, path, self._cache, None)
+    def warm(self, paths: Sequence[Path]) -> int:
+        """A file that cannot be used is reported when its features are asked for."""
+
+        def features(path: Path, progress: Progress) -> VideoFeatures:
+            return cached_features(self._extractor, path, self._cache, progress)
+
+        return sum(1 for _ in each_features(features, paths, self._extractor.videos_at_once))
 
 
 def warm_cache(paths: Sequence[Path], preset: Preset, cache: Path, workers: int, on_gpu: bool) -> None:
@@ -47,9 +56,11 @@ def warm_cache(paths: Sequence[Path], preset: Preset, cache: Path, workers: int,
     }
     threads = max(1, usable_cores() // workers)
     actors = [ray.remote(**options)(_Warmer).remote(preset, on_gpu, threads, cache.absolute()) for _ in range(workers)]
-    done = ActorPool(actors).map_unordered(lambda actor, path: actor.warm.remote(path.absolute()), paths)
-    for _ in tqdm(done, total=len(paths), unit="video", delay=1, leave=False, disable=None):
-        pass
+    size = min(_PAGE, math.ceil(len(paths) / workers))
+    pages = [[path.absolute() for path in paths[at : at + size]] for at in range(0, len(paths), size)]
+    with tqdm(total=len(paths), unit="video", delay=1, leave=False, disable=None) as bar:
+        for count in ActorPool(actors).map_unordered(lambda actor, page: actor.warm.remote(page), pages):
+            bar.update(count)
     for actor in actors:
         ray.kill(actor)
 

@@ -16,6 +16,7 @@ from reelpick.models.backbone import choose_device
 from reelpick.pipelines.cache import cached_features, is_cached
 from reelpick.pipelines.datasets import read_labels, split_by_user
 from reelpick.pipelines.datasets.stored import read_stored, stored_materials
+from reelpick.pipelines.extract import Progress
 from reelpick.pipelines.extractors import locate, open_extractor
 from reelpick.pipelines.local_ray import isolate_ray, local_ray
 from reelpick.pipelines.materials import Materials, find_videos, list_videos
@@ -61,8 +62,7 @@ class Trainer:
             raise InputError(sources.unlabelled, "the folder has no videos")
         held_out = read_labels(sources.validation) if sources.validation else None
         if sources.service:
-            registry = sources.service.registry
-            if registry.describe(registry.pointers().live).spec != self.spec:
+            if sources.service.registry.live().spec != self.spec:
                 raise ReelpickError(
                     "the service's features come from another extractor: leave out --preset and --backbone"
                 )
@@ -121,8 +121,8 @@ class Trainer:
         if not all(map(is_model, plans)):
             raise ReelpickError("the loss stopped being a number in the first epoch: lower --learning-rate")
 
-    def features(self, path: Path) -> VideoFeatures:
-        return cached_features(self._extractor, path, self._cache, None)
+    def features(self, path: Path, progress: Progress | None = None) -> VideoFeatures:
+        return cached_features(self._extractor, path, self._cache, progress)
 
     def _write_shards(self, cache: Path) -> None:
         from reelpick.pipelines.training.on_ray import warm_cache
