@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -75,6 +76,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def run() -> None:
     """As a process of its own, where collecting garbage among torch's imports would take a second of each run."""
     gc.set_threshold(200_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For a file name that the terminal cannot show.
     status = main()
     gc.freeze()
     sys.exit(status)

@@ -23,6 +23,7 @@ from reelpick.schemas.errors import InputError
 # From 720p up, a picture is shrunk so far that the edges of its blocks vanish without deblocking.
 # Below it, NVDEC would take longer to start and to copy frames back than a core takes to decode them.
 _LARGE = 1280 * 720
+_GPU_READERS = 2  # Each holds a few dozen frames of the GPU's memory.
 _GLIMPSES, _GLIMPSE_SIDE = 8, 200
 
 
@@ -42,7 +43,8 @@ def sample_frames(
     At the end, `damaged` has the packets that the decoder found fault with.
     """
     runs = plan_runs(timeline, step_s)
-    workers = min(threads, len(runs))
+    gpu = gpu if gpu is not None and timeline.pixels >= _LARGE and nvdec_agrees(timeline, gpu) else None
+    workers = min(threads if gpu is None else _GPU_READERS, len(runs))
     local, readers = threading.local(), list[Reader]()
 
     def sample(run: Run) -> Iterator[Sample]:
@@ -60,7 +62,6 @@ def sample_frames(
         try:
             glimpses = stack.enter_context(closing(_glimpses(timeline)))
             left, top = (round(size * bar / (1 - 2 * bar)) for bar in find_bars(glimpses))
-            gpu = gpu if gpu is not None and timeline.pixels >= _LARGE and nvdec_agrees(timeline, gpu) else None
             yield from in_order(sample, runs, workers)
         except av.FFmpegError as error:
             raise unreadable(timeline.path, error) from error

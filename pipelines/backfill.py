@@ -38,19 +38,24 @@ def backfill(store: Store, fetcher: Fetcher, kind: str, path: Path, refuse: Call
         name = f"{kind}-{content_hash(file)}"
     model, columns = _KINDS[kind]
     done, applied, editions = int(store.notes.get("backfill", name) or 0), 0, Editions(store)
-    everything = _parquet_rows(path, columns) if is_parquet else read_rows(path, columns)
+    fields, numbers = list(model.model_fields), ("start_s", "end_s")
+    everything = _parquet_rows(path, columns) if is_parquet else read_rows(path, columns, fields, numbers)
     rows = iter(tqdm(islice(everything, done, None), initial=done, unit="row", delay=1, leave=False, disable=None))
     while page := list(islice(rows, _ROWS_AT_ONCE)):
-        events = []
+        events, places = [], {}
         for number, row in page:
+            place = f"{'row' if is_parquet else 'line'} {number}"
             try:
                 events.append(_event(model, row, fetcher))
+                places[id(events[-1])] = place
             except (ValidationError, ReelpickError) as error:
                 cause = name_faults(error.errors()) if isinstance(error, ValidationError) else error
-                refuse(InputError(path, f"{'row' if is_parquet else 'line'} {number}: {cause}"))
+                refuse(InputError(path, f"{place}: {cause}"))
         start = time.monotonic()
-        apply_events(store, editions, events, backfill=True)
-        done, applied = done + len(page), applied + len(events)
+        refused = apply_events(store, editions, events, backfill=True).refused
+        for event, reason in refused:
+            refuse(InputError(path, f"{places[id(event)]}: {reason}"))
+        done, applied = done + len(page), applied + len(events) - len(refused)
         store.notes.put("backfill", name, str(done))
         time.sleep(_REST * (time.monotonic() - start))
     store.notes.put("backfill", name, "0")  # So a second run tries the refused rows again.
@@ -66,6 +71,9 @@ def _event(
     defaults = {"event_id": "backfill", "occurred_at": fields.get("created_at", from_microseconds(0))}
     event = model.model_validate(defaults | fields)
     check_time(event)
+    for name in ("created_at", "occurred_at"):  # Such as 20270131, or a spreadsheet's count of days.
+        if isinstance(fields.get(name), str) and getattr(event, name).year == 1970:
+            raise ReelpickError(f"{name} {fields[name]!r} reads as 1970: write it as 2027-01-31T12:00Z")
     if isinstance(event, VideoUploaded):
         fetcher.check(event.uri or "")
     digest = hashlib.sha256(event.model_dump_json().encode()).hexdigest()[:32]

@@ -1,34 +1,86 @@
 """The rows of a CSV file with a header, as spreadsheets and databases save them."""
 
 import csv
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 from reelpick.schemas.errors import InputError
 
+_LINES_ABOVE = 30  # The most that a title and notes may take above the header.
+_MANGLED_ID = re.compile(r"\d([.,]\d+)?E\+\d\d|\d+[.,]0")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?P<group>[,.\s])\d{3}((?P=group)\d{3})*(?!(?P=group))[.,]\d+")
+_EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # Its mark may be the decimal one, or may group thousands.
 
-def read_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each with its line number. Names are in lower case, but the `columns` that it must have are spelt as given."""
-    spelling = {name.lower(): name for name in columns}
+
+def read_rows(
+    path: Path, required: Sequence[str], optional: Sequence[str] = (), numbers: Collection[str] = ()
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each with its line number. The columns named are spelt as here, and those in `numbers` have decimal points."""
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
-            # Spreadsheets separate by semicolons where the comma is the decimal mark.
-            delimiter = max(",;\t", key=next((line for line in file if line.strip()), "").count)
-            file.seek(0)
-            rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
-            names = [name.strip().lower() for name in next((row for row in rows if "".join(row).strip()), [])]
-            header = [spelling.get(name, name) for name in names]
-            if missing := [name for name in columns if name not in header]:
-                raise InputError(path, f"the first row must be the header, and has no column {', '.join(missing)}")
-            least = max(map(header.index, columns)) + 1
-            for row in rows:
-                if values := [value.strip() for value in row] if "".join(row).strip() else None:
-                    if len(values) < least or any(values[len(header) :]):
-                        raise InputError(path, f"line {rows.line_num} has {len(row)} fields, not {len(header)}")
-                    yield rows.line_num, dict(zip(header, values, strict=False))
+            above, delimiter, header = _find_header(path, file, required, optional)
+            rows, marks = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True), _Marks(delimiter)
+            least = max(map(header.index, required)) + 1
+            ids = [name for name in (*required, *optional) if name.lower().endswith("id") and name in header]
+            for row in (row for row in rows if "".join(row).strip()):
+                values = dict(zip(header, map(str.strip, row), strict=False))
+                try:
+                    if len(row) < least or "".join(row[len(header) :]).strip():
+                        raise ValueError(f"there are {len(row)} fields, not {len(header)}")
+                    for name in (name for name in ids if _MANGLED_ID.fullmatch(values.get(name, ""))):
+                        raise ValueError(f"{name} {values[name]!r} was saved as a number: save that column as text")
+                    values |= {name: marks.plain(name, values[name]) for name in numbers if name in values}
+                except ValueError as error:
+                    raise InputError(path, f"line {above + rows.line_num}: {error}") from error
+                yield above + rows.line_num, values
     except OSError as error:
         raise InputError(path, str(error.strerror).lower()) from error
     except UnicodeDecodeError as error:
         raise InputError(path, "not UTF-8 text: save it as CSV UTF-8") from error
     except csv.Error as error:
         raise InputError(path, f"not valid CSV: {error}") from error
+
+
+def _find_header(
+    path: Path, file: TextIO, required: Sequence[str], optional: Sequence[str]
+) -> tuple[int, str, list[str]]:
+    """Its line, its delimiter and its names. `User ID` is `user_id`."""
+    spelling, lacking = {_bare(name): name for name in (*required, *optional)}, list(required)
+    for number, line in enumerate(islice(file, _LINES_ABOVE + 1), 1):
+        # Spreadsheets separate by semicolons where the comma is the decimal mark.
+        delimiter = max(",;\t", key=line.count)
+        header = [spelling.get(_bare(name), "") for name in next(csv.reader([line], delimiter=delimiter), [])]
+        if not (missing := [name for name in required if name not in header]):
+            for name in (name for name in spelling.values() if header.count(name) > 1):
+                raise InputError(path, f"two columns are named {name}")
+            return number, delimiter, header
+        lacking = min(lacking, missing, key=len)
+    raise InputError(path, f"it has no header with a column {', '.join(lacking)}")
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+class _Marks:
+    """One file's decimal marks. 1,234 is read only where the rest of the file leaves no doubt."""
+
+    def __init__(self, delimiter: str) -> None:
+        self._usual = {",": ".", ";": ".,", "\t": "."}[delimiter]
+        self._decimal: set[str] = set()
+        self._doubtful: dict[str, str] = {}
+
+    def plain(self, name: str, text: str) -> str:
+        if grouped := _GROUPED.fullmatch(text):
+            text = text.replace(grouped["group"], "")
+        if mark := "," if "," in text else "." if "." in text else "":
+            if not grouped and _EITHER.fullmatch(text):
+                self._doubtful.setdefault(mark, f"{name} {text!r}")
+            self._decimal.add(mark)
+            for doubted, example in self._doubtful.items():
+                if len(self._decimal) > 1 or doubted not in self._usual:
+                    raise ValueError(f"{example} could be read two ways: write numbers as 1234.5")
+        return text.replace(",", ".")

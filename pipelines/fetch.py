@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,7 @@ from urllib.request import url2pathname
 import httpx
 
 from reelpick.media.container import open_file
+from reelpick.schemas import limits
 from reelpick.schemas.errors import ReelpickError
 from reelpick.storage.bucket import open_bucket
 from reelpick.storage.incoming import check_size
@@ -76,9 +78,19 @@ class Fetcher:
                     passing = response.is_server_error or response.status_code in _WORTH_RETRYING
                     raise (OSError if passing else ReelpickError)(f"the uri answered HTTP {response.status_code}")
                 check_size(int(response.headers.get("Content-Length", 0)))
-                yield from response.iter_bytes(_CHUNK)
+                yield from _promptly(response.iter_bytes())
                 return
         raise ReelpickError("the uri redirects too many times")
+
+
+def _promptly(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """A server that trickles would hold an extractor for days."""
+    start, size = time.monotonic(), 0
+    for chunk in chunks:
+        size += len(chunk)
+        if time.monotonic() - start > limits.MAX_SILENCE_S + size / limits.MIN_DOWNLOAD_RATE:
+            raise OSError(f"the uri is sent at under {limits.MIN_DOWNLOAD_RATE // 1000} kB a second")
+        yield chunk
 
 
 def _read_file(path: Path) -> Iterator[bytes]:
@@ -89,7 +101,6 @@ def _read_file(path: Path) -> Iterator[bytes]:
             raise error.__cause__ from None
         raise
     with file:
-        check_size(os.fstat(file.fileno()).st_size)
         yield from iter(lambda: file.read(_CHUNK), b"")
 
 

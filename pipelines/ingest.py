@@ -15,7 +15,7 @@ from reelpick.pipelines.feed import scenes_of
 from reelpick.pipelines.fetch import Fetcher
 from reelpick.pipelines.rank import EncodedVideo, rank
 from reelpick.pipelines.telemetry import STAGES, VISIBLE
-from reelpick.schemas.errors import InputError, ReelpickError, TooLargeError
+from reelpick.schemas.errors import DecoderStoppedError, InputError, ReelpickError, TooLargeError
 from reelpick.schemas.events import HighlightsReady, ScoredSpan
 from reelpick.schemas.presets import Preset
 from reelpick.schemas.results import Wish
@@ -63,17 +63,11 @@ class Ingester:
                 self._process(job, check)
         except (_AbandonedError, *OUTAGES):
             self._patiently(partial(jobs.release, job))
-        except ReelpickError as error:
-            self._fail(job, error.cause if isinstance(error, InputError) else str(error))
         except Exception as error:
-            log.warning("video will be tried again", extra=_about(job), exc_info=True)
-            reason = (
-                (error.strerror or str(error))
-                if isinstance(error, OSError)
-                else f"internal error ({type(error).__name__})"
-            )
-            if not jobs.retry(job, reason):
-                self._fail(job, reason)
+            is_final = isinstance(error, ReelpickError) and not isinstance(error, DecoderStoppedError)
+            if not is_final:
+                log.warning("video will be tried again", extra=_about(job), exc_info=True)
+            self._patiently(partial(self._fail if is_final else self._retry, job, _reason(error)))
         return True
 
     def _process(self, job: Job, check: Check) -> None:
@@ -90,7 +84,7 @@ class Ingester:
         if not job.is_upload:
             kept = (registry.describe(number) for number in registry.pointers()[1:] if number)
             self._store.library.prune(content, {name for description in kept for name in file_names(description)})
-        news = self._result(job, edition, videos[0]) if job.is_upload else None
+        news = self._result(job, edition, videos[0]) if job.is_upload and self._announces else None
         scenes = [
             {"content": content, "extractor": video.features.extractor, "vectors": scenes_of(video.features).tobytes()}
             for video in videos
@@ -135,6 +129,10 @@ class Ingester:
             raise _AbandonedError
         return content
 
+    def _retry(self, job: Job, reason: str) -> None:
+        if not self._store.jobs.retry(job, reason):
+            self._fail(job, reason)
+
     def _fail(self, job: Job, reason: str) -> None:
         log.warning("video failed", extra=_about(job) | {"reason": reason})
         self._store.jobs.fail(job, reason, self._news(job, status="failed", reason=reason))
@@ -142,7 +140,7 @@ class Ingester:
     def _result(self, job: Job, edition: Edition, video: EncodedVideo) -> HighlightsReady | None:
         (result,) = rank(edition.scorer, [(job.video.video_id, video)], None, Wish())
         spans = [ScoredSpan(start_s=each.start_s, end_s=each.end_s, score=each.score) for each in result.highlights]
-        facts = {name: getattr(result, name) for name in ("model", "duration_s", "width", "height")}
+        facts = {name: getattr(result, name) for name in ("model", "duration_s", "width", "height", "warning")}
         return self._news(job, status="ready", highlights=spans, **facts)
 
     def _news(self, job: Job, **outcome: Any) -> HighlightsReady | None:
@@ -183,6 +181,15 @@ class Ingester:
             yield check
         finally:
             done.set()
+
+
+def _reason(error: Exception) -> str:
+    """Without the service's own paths."""
+    if isinstance(error, InputError):
+        return error.cause
+    if isinstance(error, OSError | ReelpickError):
+        return getattr(error, "strerror", None) or str(error)
+    return f"internal error ({type(error).__name__})"
 
 
 def _about(job: Job) -> dict[str, object]:

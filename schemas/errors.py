@@ -39,5 +39,8 @@ class OverloadError(ReelpickError):
     """The service has too much of this work in hand. The same request may succeed after `retry_after_s`."""
 
     def __init__(self, message: str, retry_after_s: int) -> None:
-        super().__init__(message)
+        super().__init__(message, retry_after_s)
         self.retry_after_s = retry_after_s
+
+    def __str__(self) -> str:
+        return str(self.args[0])

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from reelpick.schemas.errors import ReelpickError
 from reelpick.schemas.limits import MAX_CLOCK_LEAD_S, MAX_DURATION_S, MAX_ID_LENGTH
@@ -21,8 +21,18 @@ def _in_utc(moment: datetime) -> datetime:
         raise ValueError("the time is out of range") from error
 
 
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return value
+
+
 def to_microseconds(moment: datetime) -> int:
     return (moment - _EPOCH) // _MICROSECOND
+
+
+def from_now_us(seconds: float) -> int:
+    return to_microseconds(datetime.now(UTC) + timedelta(seconds=seconds))
 
 
 def from_microseconds(count: int) -> datetime:
@@ -32,7 +42,7 @@ def from_microseconds(count: int) -> datetime:
 Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^/\x00-\x1f\x7f]+$")]
 Category = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00-\x1f\x7f]+$")]
 Uri = Annotated[str, Field(min_length=1, max_length=8192, pattern=r"^[^\x00-\x1f\x7f]+$")]
-Seconds = Annotated[float, Field(ge=0, le=MAX_DURATION_S, allow_inf_nan=False)]
+Seconds = Annotated[float, Field(ge=0, le=MAX_DURATION_S, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
 Moment = Annotated[datetime, AfterValidator(_in_utc)]
 
 
@@ -111,6 +121,7 @@ class HighlightsReady(Event):
     duration_s: float | None = None
     width: int | None = None
     height: int | None = None
+    warning: str | None = None
     highlights: list[ScoredSpan] = []
 
 

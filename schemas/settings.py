@@ -34,6 +34,7 @@ class Settings:
     port: int = _option("HTTP", 8000, "N", "to listen on", 1, 65535)
     public_url: str = _option("HTTP", "", "URL", "what preview URLs start with, behind a proxy")
     preview_ttl_s: int = _option("HTTP", 3600, "SECONDS", "the least time for which a preview URL works", 1)
+    preview_cache_gb: float = _option("HTTP", 10.0, "GB", "of rendered previews to keep; the oldest go first")
 
     ray: str = _option("replicas", "", "ADDRESS", "of a Ray cluster to deploy on, in place of a private one")
     dashboard_port: int = _option("replicas", 8265, "N", "of the private Ray's dashboard; 0 for none", 0, 65535)
@@ -45,7 +46,7 @@ class Settings:
     consumers: int = _option("replicas", 1, "N", "replicas that read Kafka and encode histories", 1)
     consumer_gpus: float = _option("replicas", 0.0, "SHARE", "of a GPU for each", 0, 1)
     renderers: int = _option("replicas", 1, "N", "replicas that render previews", 1)
-    max_backlog: int = _option("replicas", 1000, "N", "waiting uploads at which Kafka's are paused", 1)
+    max_backlog: int = _option("replicas", 1000, "N", "waiting uploads at which more are paused or refused", 1)
     log_level: str = _option("replicas", "info", "LEVEL", "of the JSON logs", among="info warning error")
 
     kafka: str = _option("Kafka", "", "HOST:PORT", "brokers, separated by commas")

@@ -1,35 +1,53 @@
 """The HTTP application: its routes, and how errors become answers."""
 
-import errno
 import logging
 from importlib.metadata import version
+from typing import Any
 
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse
-from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from pydantic import BaseModel
+from starlette.requests import ClientDisconnect
 
 from reelpick.pipelines.catalogue import MissingFeaturesError
-from reelpick.schemas.errors import InputError, NotFoundError, NotReadyError, ReelpickError, TooLargeError
+from reelpick.schemas.errors import (
+    DecoderStoppedError,
+    InputError,
+    NotFoundError,
+    NotReadyError,
+    OverloadError,
+    ReelpickError,
+    TooLargeError,
+)
 from reelpick.schemas.events import name_faults
-from reelpick.schemas.limits import MAX_JSON_BYTES
+from reelpick.services.bodies import BoundedBodies
 from reelpick.services.context import AsAnyone, Service
 from reelpick.services.metrics import exposition
 from reelpick.services.routes import feed, highlights, neighbours, page, previews, users, videos
-from reelpick.storage.database import OUTAGES
+from reelpick.storage.database import OUTAGES, is_disk_full
 
 log = logging.getLogger(__name__)
 
-_STATUS = {NotFoundError: 404, NotReadyError: 409, TooLargeError: 413}
+_STATUS = {NotFoundError: 404, NotReadyError: 409, TooLargeError: 413, OverloadError: 429}
+
+
+class Refusal(BaseModel):
+    detail: str
+
+
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Refusal, "description": "Refused. With 429, try again after `Retry-After`"},
+    "5XX": {"description": "503 with `Retry-After` while overloaded or without its storage, and 507 with a full disk"},
+}
 
 
 def create_app(service: Service) -> FastAPI:
     app = FastAPI(title="reelpick", version=version("reelpick"), redoc_url=None)
     app.state.service = service
-    app.add_middleware(_BoundedBodies)
+    app.add_middleware(BoundedBodies)
     for module in (highlights, feed, previews, users, videos, neighbours, page):
-        app.include_router(module.router)
+        app.include_router(module.router, responses=_REFUSALS)
 
     @app.get("/healthz", tags=["probes"])
     async def alive() -> dict[str, str]:
@@ -48,40 +66,25 @@ def create_app(service: Service) -> FastAPI:
     @app.exception_handler(ReelpickError)
     async def refuse(_request: Request, error: ReelpickError) -> JSONResponse:
         detail = error.cause if isinstance(error, InputError) else str(error)  # Paths are the service's own.
-        return JSONResponse({"detail": detail}, _STATUS.get(type(error), 422))
+        headers = {"Retry-After": str(error.retry_after_s)} if isinstance(error, OverloadError) else None
+        return JSONResponse({"detail": detail}, _STATUS.get(type(error), 422), headers)
 
     @app.exception_handler(RequestValidationError)
     async def name_fields(_request: Request, error: RequestValidationError) -> JSONResponse:
+        if isinstance(error.body, bytes):
+            return JSONResponse({"detail": "send the body as JSON, with `Content-Type: application/json`"}, 415)
         return JSONResponse({"detail": name_faults(error.errors())}, 422)
 
-    async def unavailable(_request: Request, error: Exception) -> JSONResponse:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return JSONResponse({"detail": "the service's disk is full"}, 507)
-        log.warning("storage is unavailable", exc_info=error)
-        return JSONResponse({"detail": "the service cannot reach its storage"}, 503, {"Retry-After": "2"})
+    @app.exception_handler(ClientDisconnect)
+    async def drop(_request: Request, _error: ClientDisconnect) -> JSONResponse:
+        return JSONResponse({"detail": "the body was cut off, and nothing was kept"}, 400)
 
-    for outage in (OSError, MissingFeaturesError, *OUTAGES):
+    async def unavailable(_request: Request, error: Exception) -> JSONResponse:
+        if is_disk_full(error):
+            return JSONResponse({"detail": "the service's disk is full"}, 507)
+        log.warning("a request could not be served", exc_info=error)
+        return JSONResponse({"detail": "the service cannot reach its storage or a worker"}, 503, {"Retry-After": "2"})
+
+    for outage in (OSError, MissingFeaturesError, DecoderStoppedError, *OUTAGES):
         app.add_exception_handler(outage, unavailable)
     return app
-
-
-class _BoundedBodies:
-    """Every body but a video's bytes is read into memory, before the token is checked, so is kept small."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        size = 0
-
-        async def bounded() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            if size > MAX_JSON_BYTES:
-                raise HTTPException(413, f"a JSON body may have at most {MAX_JSON_BYTES:,} bytes")
-            return message
-
-        is_upload = scope.get("method") == "PUT" and scope["path"].startswith("/v1/videos/")
-        streamed = is_upload and "application/json" not in Headers(scope=scope).get("content-type", "").lower()
-        await self._app(scope, receive if streamed else bounded, send)

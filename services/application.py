@@ -6,12 +6,18 @@ from typing import Any
 
 import torch
 from ray import serve
+from ray.serve.config import BackpressureConfig
 
 from reelpick.models.backbone import gpu_share
 from reelpick.schemas.errors import ReelpickError
+from reelpick.schemas.limits import MAX_ONGOING_REQUESTS, MAX_QUEUED_REQUESTS
 from reelpick.schemas.settings import Settings
 from reelpick.services.access import Access
-from reelpick.services.deployments import DRAIN_S, Consumer, Detector, Extractor, Renderer
+from reelpick.services.deployments.consumer import Consumer
+from reelpick.services.deployments.detector import Detector
+from reelpick.services.deployments.extractor import Extractor
+from reelpick.services.deployments.renderer import Renderer
+from reelpick.services.deployments.replica import DRAIN_S
 from reelpick.services.scaling import by_backlog
 from reelpick.services.startup import prepare
 
@@ -33,7 +39,9 @@ def bind(settings: Settings, access: Access) -> Any:
     def deploy(kind: type, gpus: float, **count: Any) -> Any:
         return serve.deployment(
             kind,
-            max_ongoing_requests=256,
+            max_ongoing_requests=MAX_ONGOING_REQUESTS,
+            max_queued_requests=MAX_QUEUED_REQUESTS,
+            backpressure_config=BackpressureConfig(retry_after_s=1),
             ray_actor_options={"num_cpus": 0, "num_gpus": gpus},
             graceful_shutdown_wait_loop_s=0.2,
             graceful_shutdown_timeout_s=3 * DRAIN_S,

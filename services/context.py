@@ -14,6 +14,7 @@ from reelpick.pipelines.fetch import Fetcher
 from reelpick.pipelines.memo import HURRIED, NotInMemoryError
 from reelpick.pipelines.previews import PreviewKey
 from reelpick.pipelines.viewer import Viewer
+from reelpick.schemas.errors import ReelpickError
 from reelpick.schemas.events import PlatformEvent
 from reelpick.schemas.settings import Settings
 from reelpick.services.access import Access
@@ -27,7 +28,7 @@ class Service:
         access: Access,
         store: Store,
         editions: Editions,
-        render: Callable[[PreviewKey], Awaitable[None]],
+        render: Callable[[PreviewKey], Awaitable[bytes]],
     ) -> None:
         self.settings = settings
         self.access = access
@@ -37,7 +38,10 @@ class Service:
         self.fetcher = Fetcher(settings.allow)
 
     def apply(self, event: PlatformEvent) -> None:
-        self.store.library.collect(*apply_events(self.store, self.editions, [event]))
+        dropped, refused = apply_events(self.store, self.editions, [event])
+        self.store.library.collect(*dropped)
+        for _, reason in refused:
+            raise ReelpickError(reason)
 
     async def answer(self, user_id: str, work: Callable[[Edition, Viewer | None], Response]) -> Response:
         """A thread costs more than a small answer does, so is used only where there is something to wait for."""

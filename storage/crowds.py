@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from sqlalchemy import func, select
 
 from reelpick.storage.database import Database
-from reelpick.storage.tables import Record, gifs, users, videos
+from reelpick.storage.tables import OFFERED, Record, gifs, users, videos
 
 _RECENT_GIFS = 20_000
-_OFFERED = videos.c.recommendable & (videos.c.status == "ready")
 
 
 class CrowdStore:
@@ -35,8 +34,8 @@ class CrowdStore:
         popular = select(videos.c.number, videos.c.at_us, tally.c.cutters).join_from(
             tally, videos, videos.c.video_id == tally.c.video_id
         )
-        popular = popular.where(_OFFERED).order_by(tally.c.cutters.desc(), videos.c.at_us.desc()).limit(count)
-        fresh = select(videos.c.number, videos.c.at_us).where(_OFFERED).order_by(videos.c.at_us.desc()).limit(count)
+        popular = popular.where(OFFERED).order_by(tally.c.cutters.desc(), videos.c.at_us.desc()).limit(count)
+        fresh = select(videos.c.number, videos.c.at_us).where(OFFERED).order_by(videos.c.at_us.desc()).limit(count)
         with self._database.read() as connection:
             found = {row.number: (row.at_us, 0) for row in connection.execute(fresh)}
             return found | {row.number: (row.at_us, row.cutters) for row in connection.execute(popular)}

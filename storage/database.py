@@ -1,5 +1,6 @@
 """The database that all replicas share: SQLite on one machine, or PostgreSQL."""
 
+import errno
 import hashlib
 import json
 import sqlite3
@@ -130,6 +131,12 @@ class Database:
         with self._engine.begin() as connection:
             connection.exec_driver_sql(in_sqlite if self.is_local else in_postgresql)
             yield connection
+
+
+def is_disk_full(error: Exception) -> bool:
+    cause = getattr(error, "orig", error)
+    codes = getattr(cause, "errno", None), getattr(cause, "sqlite_errorname", None), getattr(cause, "sqlstate", None)
+    return not {errno.ENOSPC, errno.EDQUOT, "SQLITE_FULL", "53100"}.isdisjoint(codes)
 
 
 def upsert(connection: Connection, table: Table, rows: Sequence[dict[str, Any]]) -> None:

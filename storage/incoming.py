@@ -10,7 +10,7 @@ from pathlib import Path
 
 from reelpick.schemas.errors import ReelpickError, TooLargeError
 from reelpick.schemas.limits import MAX_FILE_BYTES
-from reelpick.storage.files import sync_file
+from reelpick.storage.files import check_room, sync_file
 
 _TIME_TO_LOCK_S = 5
 
@@ -24,6 +24,7 @@ class Incoming:
 
     def write(self, chunk: bytes) -> None:
         check_size(self.file.tell() + len(chunk))
+        check_room(self.path.parent, len(chunk))
         self.file.write(chunk)
         self._digest.update(chunk)
 

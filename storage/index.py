@@ -9,7 +9,7 @@ import numpy as np
 from sqlalchemy import ColumnElement, Select, bindparam, select, tuple_
 
 from reelpick.storage.database import Database
-from reelpick.storage.tables import Record, encodings, scenes, users, videos
+from reelpick.storage.tables import OFFERED, Record, encodings, scenes, users, videos
 from reelpick.storage.vector_index import VectorIndex, Vectors, gpu_copier
 
 MOST_SCENES = 4
@@ -81,7 +81,7 @@ class SceneIndex(_Follower):
     """A video's scenes have the ids from `MOST_SCENES` times its number."""
 
     def __init__(self, database: Database, extractor: str, width: int, *, on_gpu: bool = False) -> None:
-        offered = (scenes.c.content == videos.c.content) & videos.c.recommendable & (videos.c.status == "ready")
+        offered = (scenes.c.content == videos.c.content) & OFFERED
         rows = select(scenes.c.vectors, videos.c.content).outerjoin_from(
             videos, scenes, offered & (scenes.c.extractor == extractor)
         )

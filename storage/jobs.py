@@ -1,13 +1,12 @@
 """The durable inbox: videos waiting to be processed, and the leases of the workers that hold them."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Update, func, insert, select, update
 
-from reelpick.schemas.events import HighlightsReady
+from reelpick.schemas.events import HighlightsReady, from_now_us
 from reelpick.schemas.features import VideoFeatures
 from reelpick.storage.database import Database, next_number, upsert
 from reelpick.storage.incoming import Incoming
@@ -20,6 +19,7 @@ LEASE_S = 10.0
 MAX_ATTEMPTS = 3  # That end with the worker's death.
 _MAX_RETRIES = 12  # After faults that may pass. The pauses add up to over two hours, and half of them to two minutes.
 _FREE = {"attempts": 0, "leased_until_us": 0}
+_FACTS = ("duration_s", "width", "height", "warning")
 _UNFINISHED = videos.c.status.in_(("queued", "processing"))
 
 
@@ -44,7 +44,7 @@ class JobQueue:
 
     def claim(self) -> Job | None:
         """A video that no living worker holds: live uploads first, then what a promotion needs, then backfills."""
-        free = videos.c.leased_until_us < _in_us(0)
+        free = videos.c.leased_until_us < from_now_us(0)
         uploads = select(videos.c.number).where(free).order_by(videos.c.at_us)
         choices = [
             uploads.where(videos.c.status == "processing"),
@@ -59,7 +59,7 @@ class JobQueue:
         with self._database.write() as (connection, _):
             this = videos.c.number == connection.scalar(select(first))
             connection.execute(update(videos).where(this, videos.c.status == "queued").values(status="processing"))
-            claim = update(videos).where(this).values(leased_until_us=_in_us(LEASE_S))
+            claim = update(videos).where(this).values(leased_until_us=from_now_us(LEASE_S))
             claim = claim.values(revision=videos.c.revision + 1, attempts=videos.c.attempts + 1)
             video = connection.execute(claim.returning(videos)).first()
             return video and Job(video, *connection.execute(select(service.c.live, service.c.candidate)).one())
@@ -76,7 +76,7 @@ class JobQueue:
             return _count(connection, OWED, most)
 
     def renew(self, job: Job, progress: float | None = None) -> bool:
-        return self._apply(_held(job).values(leased_until_us=_in_us(LEASE_S), progress=progress))
+        return self._apply(_held(job).values(leased_until_us=from_now_us(LEASE_S), progress=progress))
 
     def release(self, job: Job) -> None:
         """Hand it back through no fault of the video's."""
@@ -110,7 +110,7 @@ class JobQueue:
         with self._database.write() as (connection, tick):
             now = connection.execute(select(service.c.live, service.c.candidate)).one()
             if tuple(now) == (job.live, job.candidate):
-                facts = {name: getattr(features, name) for name in ("duration_s", "width", "height") if job.is_upload}
+                facts = {name: getattr(features, name) for name in _FACTS if job.is_upload}
                 prepared = tick if complete else _wanted_tick(connection, job.candidate)
                 ready = _done(job).values(status="ready", reason=None, retries=0, prepared_tick=prepared, **facts)
                 held = bool(connection.execute(ready.values(changed_tick=tick)).rowcount)
@@ -135,7 +135,7 @@ class JobQueue:
         """Try again after a pause that doubles each time. False if no retries are left."""
         retries, most = job.video.retries, _MAX_RETRIES if job.is_upload else _MAX_RETRIES // 2
         if retries < most:
-            again = _done(job).values(retries=retries + 1, leased_until_us=_in_us(2 ** (retries + 1)))
+            again = _done(job).values(retries=retries + 1, leased_until_us=from_now_us(2 ** (retries + 1)))
             self._apply(again.values(status="queued", reason=reason) if job.is_upload else again)
         return bool(retries < most)
 
@@ -184,7 +184,3 @@ def _announce(connection: Connection, news: HighlightsReady | None) -> None:
 def _count(connection: Connection, kind: ColumnElement[bool], most: int) -> int:
     some = select(videos.c.number).where(kind).limit(most).subquery()
     return connection.execute(select(func.count()).select_from(some)).scalar_one()
-
-
-def _in_us(seconds: float) -> int:
-    return int((time.time() + seconds) * 1e6)

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, delete, select
 from reelpick.storage.bucket import Bucket
 from reelpick.storage.database import Database, upsert
 from reelpick.storage.incoming import Incoming, receive, sweep
-from reelpick.storage.tables import garbage, scenes, videos
+from reelpick.storage.tables import garbage, previews, scenes, videos
 
 SOURCE = "source"
 
@@ -83,9 +83,6 @@ class Library:
     def open(self, content: str, name: str) -> BinaryIO:
         return self._bucket.open(path_of(content, name))
 
-    def has(self, content: str, name: str) -> bool:
-        return self._bucket.size(path_of(content, name)) is not None
-
     def write(self, content: str, name: str, data: bytes) -> None:
         """Does nothing if no video has that content any more."""
         with self._lock(content):
@@ -123,7 +120,8 @@ class Library:
             if _has_video(connection, content):
                 connection.execute(done)
                 return
-            connection.execute(delete(scenes).where(scenes.c.content == content))
+            for table in (scenes, previews):
+                connection.execute(delete(table).where(table.c.content == content))
         self._bucket.remove_folder(f"videos/{content}")
         with self._database.write() as (connection, _):
             connection.execute(done)

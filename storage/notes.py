@@ -1,10 +1,10 @@
 """Small named texts that replicas share."""
 
 import secrets
-import time
 
 from sqlalchemy import delete, select
 
+from reelpick.schemas.events import from_now_us
 from reelpick.storage.database import Database, upsert
 from reelpick.storage.tables import notes
 
@@ -18,16 +18,16 @@ class Notes:
             return connection.scalar(select(notes.c.value).where(notes.c.kind == kind, notes.c.name == name))
 
     def recent(self, kind: str, within_s: float) -> dict[str, str]:
-        fresh = select(notes.c.name, notes.c.value).where(notes.c.kind == kind, notes.c.at_us >= _ago_us(within_s))
+        fresh = select(notes.c.name, notes.c.value).where(notes.c.kind == kind, notes.c.at_us >= from_now_us(-within_s))
         with self._database.read() as connection:
             return {row.name: row.value for row in connection.execute(fresh)}
 
     def put(self, kind: str, name: str, value: str, *, lifetime_s: float | None = None) -> None:
         """With `lifetime_s`, older notes of its kind are dropped."""
         with self._database.write() as (connection, _):
-            upsert(connection, notes, [{"kind": kind, "name": name, "value": value, "at_us": _ago_us(0)}])
+            upsert(connection, notes, [{"kind": kind, "name": name, "value": value, "at_us": from_now_us(0)}])
             if lifetime_s:
-                connection.execute(delete(notes).where(notes.c.kind == kind, notes.c.at_us < _ago_us(lifetime_s)))
+                connection.execute(delete(notes).where(notes.c.kind == kind, notes.c.at_us < from_now_us(-lifetime_s)))
 
     def secret(self, name: str) -> str:
         """Made by whoever first asks."""
@@ -35,7 +35,3 @@ class Notes:
             if (value := self.get("secret", name)) is None:
                 self.put("secret", name, value := secrets.token_urlsafe(32))
         return value
-
-
-def _ago_us(seconds: float) -> int:
-    return int((time.time() - seconds) * 1e6)

@@ -1,5 +1,6 @@
 """Everything that a service keeps: a database and files, in a data folder or on servers."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from reelpick.schemas.errors import InputError, ReelpickError
@@ -11,11 +12,13 @@ from reelpick.storage.encodings import EncodingStore
 from reelpick.storage.jobs import JobQueue
 from reelpick.storage.library import Library
 from reelpick.storage.notes import Notes
+from reelpick.storage.previews import PreviewCache
 from reelpick.storage.registry import Registry
 from reelpick.storage.users import UserStore
 from reelpick.storage.videos import VideoStore
 
 SQLITE = "reelpick.sqlite"
+_LAYOUT = b"1\n"
 
 
 class Store:
@@ -25,6 +28,7 @@ class Store:
         self.database = Database(settings.database or str(Path(settings.data, SQLITE)))
         self.bucket = open_bucket(settings.files or settings.data)
         self.library = Library(self.database, self.bucket)
+        self.previews = PreviewCache(self.database, self.bucket, self.library, int(settings.preview_cache_gb * 1e9))
         self.videos = VideoStore(self.database, self.library)
         self.jobs = JobQueue(self.database, self.library)
         self.users = UserStore(self.database)
@@ -46,7 +50,10 @@ class Store:
         store = cls(settings)
         store.database.migrate()
         try:
-            store.bucket.write("reelpick", b"1\n")  # The layout's version, and proof that we may write.
+            with suppress(FileNotFoundError):
+                if (layout := store.bucket.read("reelpick")) != _LAYOUT:
+                    raise ReelpickError(f"the files have layout {layout[:9].strip()!r}, which needs a later reelpick")
+            store.bucket.write("reelpick", _LAYOUT)  # Also proof that we may write.
         except OSError as error:
             raise ReelpickError(
                 f"files cannot be written to --{'files' if settings.files else 'data'}: {error}"

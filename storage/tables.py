@@ -68,6 +68,7 @@ videos = Table(
     Column("content", String, index=True),  # SHA-256 of the bytes, once they are in the library.
     Column("status", String, nullable=False),
     Column("reason", String),
+    Column("warning", String),
     Column("backfill", Boolean, nullable=False),  # It waits behind live uploads.
     # Rises whenever work in flight must no longer commit: a new upload, a deletion, a new claim.
     Column("revision", Integer, nullable=False),
@@ -85,6 +86,8 @@ videos = Table(
     Index("ix_videos_changed", "changed_tick", "number"),
     Index("ix_videos_fresh", "recommendable", "status", "at_us"),
 )
+
+OFFERED = videos.c.recommendable & (videos.c.status == "ready")  # In feeds.
 
 gifs = Table(
     "gifs",
@@ -127,6 +130,7 @@ users = Table(
     Column("number", BigInteger, primary_key=True, autoincrement=False),  # The id in the FAISS index.
     Column("user_id", String, nullable=False, unique=True),
     Column("erased_us", BigInteger),
+    Column("gif_count", Integer, nullable=False),  # Without tombstones.
     Column("revision", BigInteger, nullable=False),  # The last change to the history.
     Column("rewritten_tick", BigInteger, nullable=False),  # The last that was more than a new GIF.
     Index("ix_users_revision", "revision", "number"),
@@ -147,6 +151,16 @@ encodings = Table(
 
 # Contents that may have no video any more, until their files have been seen to.
 garbage = Table("garbage", metadata, Column("content", String, primary_key=True))
+
+# Rendered previews, as if laid end to end in the order that they were made.
+previews = Table(
+    "previews",
+    metadata,
+    Column("content", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("first_byte", BigInteger, nullable=False),
+    Column("end_byte", BigInteger, nullable=False, index=True),
+)
 
 # Results that Kafka has not yet acknowledged.
 outbox = Table(

@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, func, select, tuple_, update
 
+from reelpick.schemas import limits
 from reelpick.schemas.events import GifCreated, GifDeleted, UserDeleted, to_microseconds
 from reelpick.storage.database import Database, next_number, rows_of, upsert
 from reelpick.storage.tables import (
@@ -39,8 +40,11 @@ class UserStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def apply(self, events: Sequence[UserEvent]) -> None:
-        """In one transaction, with the same few statements however many events there are."""
+    def apply(self, events: Sequence[UserEvent]) -> list[GifCreated]:
+        """In one transaction, with the same few statements however many events there are.
+
+        Gives those that were refused because their user's history is full.
+        """
         latest: dict[tuple[str, str], dict[str, Any]] = {}
         erasures: dict[str, list[int]] = defaultdict(list)
         for event in events:
@@ -57,12 +61,17 @@ class UserStore:
             wanted = rows_of(connection, "wanted", gifs.c["user_id", "gif_id"], list(latest))
             stored = select(gifs).join(wanted, tuple_(*wanted.c) == _GIF)
             before = {(row.user_id, row.gif_id): row._mapping for row in connection.execute(stored)}
-            written, cut_from = [], set()
-            for key, row in latest.items():
+            written, cut_from, full = [], set(), set()
+            for key, row in sorted(latest.items(), key=lambda item: (not item[1]["deleted"], item[1]["at_us"])):
                 user, old = people[key[0]], before.get(key)
                 erased = user["erased_us"] is not None and row["at_us"] <= user["erased_us"]
                 if erased or (old and precedence(row) <= precedence(old)):
                     continue
+                growth = (not row["deleted"]) - bool(old and not old["deleted"])
+                if growth > 0 and user["gif_count"] >= limits.MAX_HISTORY:
+                    full.add((*key, row["event_id"]))
+                    continue
+                user["gif_count"] += growth
                 written.append(row | {"written_tick": tick})
                 cut_from |= {row["video_id"], old and old["video_id"]} - {None}
                 user["revision"] = tick
@@ -75,6 +84,7 @@ class UserStore:
             if rewritten := [user["number"] for user in people.values() if user["rewritten_tick"] == tick]:
                 _empty_encodings(connection, tick, encodings.c.user_number.in_(rewritten), _NOT_LIVE)
             upsert(connection, users, [user for user in people.values() if user["revision"] == tick])
+        return [e for e in events if full and isinstance(e, GifCreated) and (e.user_id, e.gif_id, e.event_id) in full]
 
     def history(self, user_id: str) -> list[Record]:
         """Each GIF with its video's status, content and duration."""
@@ -141,6 +151,7 @@ def _find_or_make(connection: Connection, user_ids: Collection[str]) -> dict[str
                 "number": number,
                 "user_id": user_id,
                 "erased_us": None,
+                "gif_count": 0,
                 "revision": 0,
                 "rewritten_tick": 0,
             }
@@ -154,6 +165,8 @@ def _erase(connection: Connection, tick: int, user: dict[str, Any], at_us: int) 
         cut_from = videos.c.video_id.in_(select(gifs.c.video_id).where(gifs.c.user_id == user["user_id"]))
         connection.execute(update(videos).where(cut_from).values(crowd_tick=tick))
         connection.execute(delete(gifs).where(gifs.c.user_id == user["user_id"], gifs.c.at_us <= at_us))
+        left = select(func.count()).where(gifs.c.user_id == user["user_id"], ~gifs.c.deleted)
+        user["gif_count"] = connection.scalar(left)
         connection.execute(delete(vectors).where(vectors.c.user_id == user["user_id"]))
         _empty_encodings(connection, tick, encodings.c.user_number == user["number"])
 

@@ -13,7 +13,7 @@ from reelpick.storage.library import Library, let_go
 from reelpick.storage.tables import Record, gifs, outbox, precedence, stamp, videos
 from reelpick.storage.users import invalidate_cuts
 
-_UNPROCESSED = dict.fromkeys(("reason", "prepared_tick", "progress", "duration_s", "width", "height")) | {
+_UNPROCESSED = dict.fromkeys(("reason", "warning", "prepared_tick", "progress", "duration_s", "width", "height")) | {
     "attempts": 0,
     "retries": 0,
     "leased_until_us": 0,

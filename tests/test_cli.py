@@ -139,7 +139,13 @@ def test_predict_never_reads_the_answers(predict):
 
 def test_a_spreadsheets_csv_gives_the_same_result(predict):
     saved = "\ufeff" + (HEADER + ROWS + ",,,,,\n\n").replace("\n", "\r\n").replace("True", "TRUE")
-    for variant in (saved, saved.replace(",", ";"), saved.replace(",", "\t").replace("youtubeId", "YouTubeID")):
+    for variant in (
+        saved,
+        saved.replace(",", ";"),
+        saved.replace(",", "\t").replace("youtubeId", "YouTube ID"),
+        "sep=;\r\n" + saved[1:].replace(",", ";").replace(".", ","),
+        "GIFs of May,,,,,\n\n" + HEADER + ROWS.replace("5.3", '"1,005.3"'),
+    ):
         assert predict(variant) == predict(HEADER + ROWS)
 
 
@@ -147,8 +153,12 @@ def test_a_spreadsheets_csv_gives_the_same_result(predict):
     ("data", "cause"),
     [
         ((HEADER + ROWS).encode("utf-16"), "UTF-8"),
-        ("GIFs of May\n" + HEADER + ROWS, "first row"),
-        (HEADER + 'car,"1,5",1,b,4,False\n', "line 2: start"),
+        (HEADER.replace("start", "begin") + ROWS, "column start"),
+        (HEADER.replace("\n", ",Start\n") + ROWS, "two columns"),
+        (HEADER + 'car,"1,500",1,b,4,False\n', "line 2: start '1,500' could be read two ways"),
+        ("May\n" + HEADER.replace(",", ";") + "car;1.500;1;b;4;False\ncar;1,5;1;b;4;False\n", "line 4: start '1.500'"),
+        (HEADER + "car,soon,1,b,4,False\n", "line 2: start"),
+        (HEADER + "car,1,1,1.23457E+18,4,False\n", "line 2: user_id"),
         (HEADER + "car,1,1,b,4,maybe\n", "line 2: is_last"),
         (HEADER, "no user"),
     ],

@@ -1,6 +1,5 @@
 """The feed, the crowd, reasons and erasure, through the HTTP application without Ray."""
 
-import asyncio
 import gc
 import weakref
 from datetime import UTC, datetime, timedelta
@@ -8,19 +7,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from backends import Backend
-from fastapi.testclient import TestClient
 from footage import montage
+from sites import Site
 from sqlalchemy import select
 
 from reelpick.pipelines.feed import Recommender
-from reelpick.pipelines.previews import ensure_preview
 from reelpick.pipelines.viewer import Viewer
 from reelpick.schemas.events import GifCreated, VideoUploaded
 from reelpick.schemas.settings import Settings
-from reelpick.services.access import Access
-from reelpick.services.app import create_app
-from reelpick.services.context import Service
 from reelpick.storage import tables
 from reelpick.storage.index import SceneIndex
 from reelpick.storage.store import Store
@@ -44,29 +38,16 @@ def clips(tmp_path_factory):
     return paths
 
 
-class Site(Backend):
+class Stocked(Site):
     def __init__(self, settings, clips):
         super().__init__(settings)
         self.clips, old = clips, datetime.now(UTC) - timedelta(days=30)
-        self.service = Service(settings, Access(("t",), (), "key"), self.store, self.editions, self.render)
-        self.api = TestClient(create_app(self.service), headers={"Authorization": "Bearer t"})
         self.uploads = [
             VideoUploaded(video_id=name, uri=str(path), recommendable=name[-1] in "12n", occurred_at=old)
             for name, path in clips.items()
         ]
         self.store.videos.apply(self.uploads)
         self.settle()
-
-    async def render(self, key):
-        await asyncio.to_thread(ensure_preview, self.store.library, key)
-
-    def cut(self, user, video, start_s=0, end_s=1, gif=None):
-        span = {"video_id": video, "start_s": start_s, "end_s": end_s}
-        self.api.put(f"/v1/users/{user}/gifs/{gif or f'{video}@{start_s}'}", json=span).raise_for_status()
-        self.service.catch_up()
-
-    def get(self, path, **query):
-        return self.api.get(f"/v1/{path}", params=query).raise_for_status().json()
 
     def feed(self, user, **query):
         return [item["video"].removesuffix("-again") for item in self.get(f"users/{user}/feed", **query)["videos"]]
@@ -77,7 +58,7 @@ class Site(Backend):
 
 @pytest.fixture
 def site(new_settings, clips):
-    return Site(new_settings(allow=(str(clips["mixed"].parent),)), clips)
+    return Stocked(new_settings(allow=(str(clips["mixed"].parent),)), clips)
 
 
 def test_a_feed_covers_each_interest_and_leaves_out_the_private_the_cut_and_repeats(site):

@@ -10,12 +10,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import fastavro
 import pytest
-from backends import Backend
 from footage import CLIPS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kafka import TopicPartition
-from running import eventually
+from sites import Stream
 from topics import committed, read_all
 
 from reelpick.cli import main
@@ -25,7 +24,6 @@ from reelpick.schemas.events import GifCreated, VideoUploaded
 from reelpick.schemas.settings import Settings
 from reelpick.services.kafka.announcer import Announcer
 from reelpick.services.kafka.broker import Broker
-from reelpick.services.kafka.consumer import EventConsumer
 from reelpick.services.kafka.framing import (
     DEAD,
     DELETIONS,
@@ -39,26 +37,6 @@ from reelpick.services.kafka.framing import (
 from reelpick.services.kafka.records import to_event, to_record
 from reelpick.storage.database import OUTAGES
 from reelpick.storage.store import Store
-
-
-class Stream(Backend):
-    def __init__(self, settings):
-        super().__init__(settings)
-        self.broker = Broker(settings)
-        self.broker.create_topics()
-        self.producer = self.broker.producer()
-        self.consumer = EventConsumer(self.broker, self.store, self.editions, self.fetcher)
-
-    def until(self, probe):
-        return eventually(lambda: self.consumer.step() and probe(), 60, 0)
-
-    def command(self, *arguments):
-        return main(
-            [*map(str, arguments), f"--kafka={self.settings.kafka}", f"--kafka-prefix={self.settings.kafka_prefix}"]
-        )
-
-    def gifs(self, user="u"):
-        return [gif.gif_id for gif in self.store.users.history(user)]
 
 
 @pytest.fixture
@@ -77,9 +55,7 @@ def stream(kafka, postgres, tmp_path):
 
     yield make
     for each in made:
-        each.consumer.close()
-        each.producer.close()
-        each.store.database.close()
+        each.close()
 
 
 def gif(name, **more):

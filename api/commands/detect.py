@@ -50,4 +50,4 @@ def _describe(result: Result) -> str:
         for place, item in enumerate(result.highlights, 1)
     ]
     lines += [f"  plot: {result.plot}"] if result.plot else []
-    return "\n".join(lines).encode(errors="backslashreplace").decode()
+    return "\n".join(lines)

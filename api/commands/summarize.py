@@ -22,5 +22,5 @@ def run(options: argparse.Namespace) -> int:
     summary = detector_from(options).summarize(options.video, options.out, options.history, ratio=options.ratio)
     kept_s = sum(end_s - start_s for start_s, end_s in summary.spans)
     line = f"{summary.path}: {kept_s:.1f} of {summary.duration_s:.1f} s, in {len(summary.spans)} pieces"
-    print(json.dumps(asdict(summary)) if options.json else line.encode(errors="backslashreplace").decode())
+    print(json.dumps(asdict(summary)) if options.json else line)
     return 0

@@ -10,6 +10,7 @@ from reelpick.schemas.errors import InputError
 from reelpick.schemas.examples import Crowd, Cut, DataSet, Example
 
 _COLUMNS = ("youtubeId", "start", "duration", "user_id", "is_last")
+_NUMBERS = ("start", "duration", "video_duration")
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -24,7 +25,7 @@ def read_gif_table(path: Path, *, answers: bool = True) -> DataSet:
     """Without `answers`, only the video id is read from an `is_last` row. The crowd never comes from one."""
     users: dict[str, _User] = defaultdict(_User)
     data = DataSet("gifs", [])
-    for line, row in read_rows(path, _COLUMNS):
+    for line, row in read_rows(path, _COLUMNS, ["video_duration"], _NUMBERS):
         try:
             _add(users, data, row, answers)
         except ValueError as error:
@@ -62,7 +63,7 @@ def _add(users: dict[str, _User], data: DataSet, row: dict[str, str], answers: b
         user.target_id = video_id
         if not answers:
             return
-    start_s, length_s, video_s = (_number(row, column) for column in ("start", "duration", "video_duration"))
+    start_s, length_s, video_s = (_number(row, column) for column in _NUMBERS)
     if not (0 <= start_s < math.inf and 0 < length_s < math.inf):
         data.skipped["rows with no usable start or duration"] += 1
     elif 0 < video_s <= start_s:

@@ -73,7 +73,9 @@ class EventConsumer:
         try:
             taken, refused = self._read([message for messages in batch.values() for message in messages])
             if taken:
-                apply_events(self._store, self._editions, [event for _, event in taken])
+                applied = apply_events(self._store, self._editions, [event for _, event in taken])
+                reasons = {id(event): reason for event, reason in applied.refused}
+                refused += [(message, reasons[id(event)]) for message, event in taken if id(event) in reasons]
             if refused:
                 self._producer = self._producer or self._broker.producer()
                 bury(self._broker, self._producer, refused)

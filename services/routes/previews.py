@@ -60,11 +60,10 @@ async def get_preview(
         return await run_in_threadpool(read)
     except FileNotFoundError:
         try:
-            await service.render(key)
-        except Exception:
+            data = await service.render(key)
+        finally:
             await run_in_threadpool(_require_video, service, number, content)
-            raise
-        return await run_in_threadpool(read)
+        return _respond(io.BytesIO(data), range, MEDIA_TYPES[format], headers)
 
 
 @router.get(_SOURCE, response_class=Response)

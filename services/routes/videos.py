@@ -7,7 +7,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field, ValidationError
 
-from reelpick.schemas.errors import TooLargeError
+from reelpick.schemas.errors import OverloadError, ReelpickError, TooLargeError
 from reelpick.schemas.events import Category, Id, Labels, Uri, VideoDeleted, VideoRelabelled, VideoUploaded
 from reelpick.schemas.limits import MAX_BODY_BYTES
 from reelpick.services.context import AsReader, AsWriter, Service
@@ -25,6 +25,7 @@ class Video(BaseModel):
     video_id: str
     status: Literal["queued", "processing", "ready", "failed"]
     reason: str | None
+    warning: str | None = Field(description="Says if a ready video is damaged or cut off")
     progress: float | None = Field(description="From 0 to 1, while it is being processed")
     category: str | None
     recommendable: bool
@@ -56,17 +57,22 @@ async def upload_video(
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if kind.startswith("multipart/"):
         raise HTTPException(415, "send the file's bytes as the whole body, not as a form")
+    await run_in_threadpool(_check_backlog, service)
     if kind == "application/json":
         try:
-            link = Link.model_validate_json(await request.body())
+            link = Link.model_validate(await request.json())
         except ValidationError as error:
             raise RequestValidationError(error.errors()) from error
+        except (ValueError, RecursionError) as error:
+            raise ReelpickError("the body is not valid JSON") from error
         service.fetcher.check(link.uri)
         await run_in_threadpool(service.apply, event.model_copy(update=link.model_dump(exclude_unset=True)))
     else:
         _check_body(int(request.headers.get("content-length", 0)))
         with service.store.library.receive() as incoming:
             async for chunk in request.stream():
+                if not incoming.file.tell() and chunk.startswith(b"{"):
+                    raise HTTPException(415, "send a uri as JSON, with `Content-Type: application/json`")
                 _check_body(incoming.file.tell() + len(chunk))
                 incoming.write(chunk)  # Handing each chunk to a thread is slower than the sender, and piles them up.
             await run_in_threadpool(service.store.videos.upload, event, incoming)
@@ -105,6 +111,12 @@ def relabel_video(service: AsWriter, video: Id, labels: Labels) -> Video:
 def delete_video(service: AsWriter, video: Id) -> None:
     """Remove its files and previews. GIFs cut from it stop counting."""
     service.apply(VideoDeleted(video_id=video))
+
+
+def _check_backlog(service: Service) -> None:
+    most = service.settings.max_backlog
+    if service.store.jobs.backlog(live_only=True, most=most) >= most:
+        raise OverloadError(f"{most:,} uploads are waiting to be processed", 30)
 
 
 def _check_body(size: int) -> None:

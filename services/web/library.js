@@ -84,7 +84,7 @@ function row(video) {
     [...byId("videos").querySelectorAll("button")].find(({ value }) => value === video_id) ??
     element("li", {}, element("button", { value: video_id }, video_id, note("", "span"), element("progress", {}))).firstChild;
   const [label, bar] = button.children;
-  const detail = { ready: `${Math.round(video.duration_s)} s`, failed: `failed: ${video.reason}` }[status];
+  const detail = { ready: [`${Math.round(video.duration_s)} s`, video.warning].filter(Boolean).join(": "), failed: `failed: ${video.reason}` }[status];
   label.textContent = detail ?? status;
   Object.assign(bar, { hidden: Boolean(detail), ariaLabel: status });
   if (progress) bar.value = progress;

@@ -1,0 +1,35 @@
+"""Takes videos from the inbox, and does the upkeep. A new replica needs no routing."""
+
+from functools import lru_cache, partial
+
+from reelpick.pipelines.editions import Editions
+from reelpick.pipelines.extractors import open_extractor
+from reelpick.pipelines.fetch import Fetcher
+from reelpick.pipelines.ingest import Ingester
+from reelpick.pipelines.upkeep import Upkeep
+from reelpick.schemas.settings import Settings
+from reelpick.services.deployments.replica import FORGET_S, Replica
+
+
+class Extractor(Replica):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        editions = Editions(self.store, self.device)
+        extractors = lru_cache(maxsize=2)(partial(open_extractor, device=self.device))
+        at_once = extractors(editions.live().description.preset).videos_at_once
+        fetcher, upkeep = Fetcher(settings.allow), Upkeep(self.store, editions)
+        self._ingester = Ingester(self.store, editions, extractors, fetcher, announces=bool(settings.kafka))
+        for _ in range(1 if self.device == "cpu" else at_once):  # On a CPU, a second would only delay the first.
+            self.background.keep_doing("ingest", self._ingester.process_next, 0.05, niceness=10)
+        self.background.keep_doing("users", upkeep.encode_users, 0.25)
+        self.background.keep_doing("promotion", upkeep.promote, 0.5)
+        self.background.keep_doing("leftovers", upkeep.remove_leftovers, 1)
+        self.background.keep_doing("forget", editions.forget_erased, FORGET_S)
+
+    def record_autoscaling_stats(self) -> dict[str, float]:
+        return {"backlog": self.store.jobs.backlog()}
+
+    def __del__(self) -> None:
+        super().__del__()
+        self._ingester.abandon.set()  # A long video goes back to the inbox.
+        super().__del__()
