@@ -7,9 +7,10 @@ LOOPBACK := ../shared/bin/loopback-only
 ISOLATE ?= $(shell test -x $(LOOPBACK) && $(LOOPBACK) true 2>/dev/null && echo $(LOOPBACK))
 # Passed in the environment, so that any file name stays one word.
 export DEMO_VIDEO := $(value VIDEO)
-unexport VIDEO
+export SPEED_FOOTAGE := $(value FOOTAGE)
+unexport VIDEO FOOTAGE
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench speed gpu gpu-ray
 install: $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[$(EXTRA)]'
 	$(BIN)/python -c "from reelpick.models.hub import find_backbone as find; \
@@ -19,7 +20,7 @@ install: $(BIN)/uv
 EXTRA := demo
 test lint: EXTRA := dev
 test: BACKBONES := facebook/dinov2-small timm/resnet18.a1_in1k microsoft/resnet-50
-bench: EXTRA := bench
+bench speed: EXTRA := bench
 
 # A browser could not reach the page inside the wrapper's network, so a demo that stays on it runs without.
 demo: STAY ?= $(shell test -t 0 && echo 1)
@@ -36,6 +37,19 @@ lint: install
 
 # Installs the peers that benchmarks/ compares against.
 bench: install .venv/kafka
+
+speed: bench
+	$(ISOLATE) $(BIN)/python benchmarks/everything.py "$$SPEED_FOOTAGE"
+
+# Installs and downloads nothing. It needs a Python with torch, NumPy, PyAV, Pillow and safetensors.
+gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu.py
+
+# faiss-gpu cannot share an environment with faiss-cpu, so this has one of its own.
+gpu-ray: $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/gpu
+	$(BIN)/uv pip install --quiet --python .venv/gpu --overrides deploy/no-faiss-cpu.txt --editable '.[gpu]'
+	$(ISOLATE) .venv/gpu/bin/python benchmarks/gpu_ray.py
 
 # For tests: a Kafka broker, and KubeRay's schema. Where one cannot be fetched, its tests say that they were skipped.
 .venv/kafka: tests/pom.xml | $(BIN)/uv

@@ -27,7 +27,7 @@ from reelpick.commands.common import BAD_INPUT, complain
 from reelpick.schemas.errors import ReelpickError
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="reelpick", description="Personalised video highlights.")
     parser.add_argument("--version", action="version", version=f"reelpick {version('reelpick')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -50,7 +50,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    options = parser.parse_args(arguments)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = make_parser().parse_args(arguments)
     try:
         return int(options.run(options))
     except ReelpickError as error:

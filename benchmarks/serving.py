@@ -15,8 +15,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -60,7 +61,7 @@ class Client:
             start = time.perf_counter()
             connection.request(method, path, body and body.encode(), self.headers)
             answer = connection.getresponse()
-            assert answer.status == 200, answer.read()
+            assert answer.status < 300, answer.read()
             answer.read()
             times.append(1000 * (time.perf_counter() - start))
         return times
@@ -73,6 +74,18 @@ class Client:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(self.times, [request] * 8, [80] * 8))
         return 640 / (time.perf_counter() - start)
+
+
+@contextmanager
+def empty_deployment(folder: Path) -> Iterator[Client]:
+    command = [sys.executable, "-c", EMPTY, str(folder / "home"), str(port := free_port())]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as peer:
+        try:
+            assert peer.stdout.readline() == "ready\n"
+            Client(port).times(nothing, 200)
+            yield Client(port)
+        finally:
+            kill_family(peer.pid)
 
 
 def requests_of(users: list[str]) -> dict[str, Request]:
@@ -131,47 +144,33 @@ def main() -> None:
     usual, keen = [f"u{n}" for n in range(USERS)], [f"keen{n}" for n in range(KEEN_USERS)]
     with tempfile.TemporaryDirectory() as folder:
         fill(Path(folder, "data"), options.videos)
-        command = [sys.executable, "-c", EMPTY, f"{folder}/home", str(port := free_port())]
-        with (
-            subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as peer,
-            Running(Path(folder, "data")) as service,
-        ):
-            try:
-                assert peer.stdout.readline() == "ready\n"
-                empty, ours = Client(port), Client(service.port, service.api.headers["Authorization"])
-                (detector,) = service.replicas("Detector")
-                while detector.cpu_percent(2) > 50:  # Its index is growing.
-                    pass
-                empty.times(nothing, 200)
-                print("| Case | Route | Empty deployment | reelpick | Ratio |\n|---|---|--:|--:|--:|")
-                compare("10 GIFs", empty, ours, usual, 3)
-                compare("1,347 GIFs", empty, ours, keen, 2)
-                for user in ("u0", "keen0"):
-                    service.cut(user, "new", "0", 1, 2)
-                    first_ms = ours.median_ms(requests_of([user])["previews"], 1)
-                    print(f"previews just after a GIF of {user}: {first_ms:.0f} ms")
-                measure_images(service, ours, clip)
-                for number in range(12):
-                    service.api.put(f"/v1/videos/upload{number}", content=clip.read_bytes() + bytes(8 + number))
-                compare("During uploads", empty, ours, usual, 1)
-                assert service.status("upload11") != "ready", "the uploads ended too soon"
-                print(f"the detector's memory: {detector.memory_info().rss / 2**30:.1f} GiB")
-            finally:
-                kill_family(peer.pid)
+        with empty_deployment(Path(folder)) as empty, Running(Path(folder, "data")) as service:
+            ours, (detector,) = Client(service.port, service.api.headers["Authorization"]), service.replicas("Detector")
+            while detector.cpu_percent(2) > 50:  # Its index is growing.
+                pass
+            print("| Case | Route | Empty deployment | reelpick | Ratio |\n|---|---|--:|--:|--:|")
+            compare("10 GIFs", empty, ours, usual, 3)
+            compare("1,347 GIFs", empty, ours, keen, 2)
+            for user in ("u0", "keen0"):
+                service.cut(user, "new", "0", 1, 2)
+                first_ms = ours.median_ms(requests_of([user])["previews"], 1)
+                print(f"previews just after a GIF of {user}: {first_ms:.0f} ms")
+            measure_images(service, ours, clip)
+            for number in range(12):
+                service.api.put(f"/v1/videos/upload{number}", content=clip.read_bytes() + bytes(8 + number))
+            compare("During uploads", empty, ours, usual, 1)
+            assert service.status("upload11") != "ready", "the uploads ended too soon"
+            print(f"the detector's memory: {detector.memory_info().rss / 2**30:.1f} GiB")
 
 
 def measure_images(service: Running, ours: Client, clip: Path) -> None:
     service.upload("real", clip)
     service.settled("real")
     for format in ("gif", "webp", "mp4"):
-        urls = [urlsplit(item["preview"]) for item in service.highlights("u1", "real", format=format)["highlights"]]
-        times = [ours.times(lambda url=url: ("GET", f"{url.path}?{url.query}", None), 11) for url in urls]
-        cold, warm = (
-            statistics.median(each[0] for each in times),
-            statistics.median(t for each in times for t in each[1:]),
-        )
-        size = statistics.mean(len(service.api.get(url.geturl()).content) for url in urls)
-        print(f"{format} bytes, from 1080p: {cold:.0f} ms cold, {warm:.1f} ms warm, {size / 1000:.0f} kB", flush=True)
+        url = urlsplit(service.highlights("u1", "real", format=format)["highlights"][0]["preview"])
+        size = len(service.api.get(url.geturl()).content)
+        warm = ours.median_ms(lambda url=url: ("GET", f"{url.path}?{url.query}", None), 30)
+        print(f"{format} bytes, once rendered from 1080p: {warm:.1f} ms, {size / 1000:.0f} kB", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from timing import times_s
 from torch.nn import functional
 
 from reelpick.models.base import Histories, Videos
@@ -66,12 +67,7 @@ def throughput(arch: str, shard: Shard, spec: FeatureSpec, plain_steps: int, epo
 
 
 def median_s(work: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return statistics.median(times_s(work, repeats=repeats))
 
 
 @torch.inference_mode()

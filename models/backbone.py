@@ -25,9 +25,13 @@ def choose_device(name: str | None) -> torch.device:
     return device
 
 
-def gpu_share(processes: int) -> float:
-    """The part of a GPU that each can have, for all to fit on this machine's."""
-    return 1 / math.ceil(processes / torch.cuda.device_count())
+def gpu_share(processes: int, taken: float = 0.0) -> float:
+    """The part of a GPU that each can have, for all to fit on this machine's beside what others have `taken`."""
+    count = torch.cuda.device_count()
+    whole = count - math.ceil(taken)
+    return (
+        math.floor(1e4 * (1 / math.ceil(processes / whole) if whole > 0 else max(count - taken, 0) / processes)) / 1e4
+    )
 
 
 def has_bf16(device: torch.device) -> bool:

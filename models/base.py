@@ -8,6 +8,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 # Every tensor of a state has the batch as its first dimension. States are stored, and modules hold none.
 State = dict[str, Tensor]
@@ -83,9 +84,17 @@ class HighlightModel(nn.Module, ABC):
         The crowd changes without the video changing, so the caller adds it to the state, as "crowd".
         """
 
-    def score_many(self, videos: Sequence[State], user: State) -> list[tuple[Tensor, Tensor]]:
-        """For one user, each video's logits (steps,) and each voter's votes (voters, steps), if the model has any."""
-        return [(logits := self.score(video, user)[0], logits.new_zeros(0, len(logits))) for video in videos]
+    def score_many(self, videos: Sequence[State], user: State) -> tuple[Tensor, Tensor, list[int]]:
+        """For one user and states from `encode_one_video`: logits (videos, steps), votes (videos, voters, steps) if
+        the model has any, and each video's number of steps.
+        """
+        curves = [self.score(video, user)[0] + (video["added"][0] if "added" in video else 0) for video in videos]
+        logits = pad_sequence(curves, batch_first=True)
+        return logits, logits[:, None][:, :0], [len(curve) for curve in curves]
+
+    def encode_one_video(self, video: Videos) -> State:
+        """For serving, laid out as `score_many` reads it fastest."""
+        return self.encode_video(video)
 
     def encode_one_history(self, history: Histories) -> State:
         """For serving, where a model may take shortcuts. With votes, "voters" gives the GIF that stands for each."""
@@ -121,12 +130,11 @@ def stack(states: Sequence[State], names: Iterable[str]) -> State:
 
 
 def _join(items: list[Tensor]) -> Tensor:
+    if len(items) == 1:
+        return items[0]
     if len({item.shape for item in items}) == 1:
-        return torch.cat(items) if len(items) > 1 else items[0]
-    padded = items[0].new_empty(len(items), max(item.shape[1] for item in items), *items[0].shape[2:])
-    for row, item in zip(padded, items, strict=True):
-        row[: item.shape[1]], row[item.shape[1] :] = item[0], 0
-    return padded
+        return torch.cat(items)
+    return pad_sequence([item[0] for item in items], batch_first=True)
 
 
 def mean_history(histories: Histories) -> Tensor:

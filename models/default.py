@@ -25,7 +25,7 @@ from reelpick.models.base import (
     stack,
 )
 from reelpick.models.clusters import gather
-from reelpick.models.dense import multiply
+from reelpick.models.dense import as_columns, multiply_each
 from reelpick.models.memory import GifMemory
 from reelpick.schemas.features import FeatureSpec
 
@@ -114,7 +114,7 @@ class DefaultModel(HighlightModel):
         """A long history votes in groups of GIFs that look alike, each with the say of all its members."""
         (gifs,) = history.gifs
         if len(gifs) <= _VOTE_ALONE_UP_TO:
-            return self.encode_history(history) | {"voters": torch.arange(len(gifs))[None]}
+            return self.encode_history(history) | {"voters": torch.arange(len(gifs), device=gifs.device)[None]}
         centres, owners = gather(gifs, _GROUPS)
         members = functional.one_hot(owners).T.to(gifs.dtype)
         typical = (centres @ gifs.T + 2 * members).argmax(1)
@@ -132,16 +132,15 @@ class DefaultModel(HighlightModel):
         rows, shift = self._ask(video, user)
         return self._count(video, user, rows @ video["keys"].mT, shift)[0]
 
-    def score_many(self, videos: Sequence[State], user: State) -> list[tuple[Tensor, Tensor]]:
-        """As one batch, but for the keys: copying those would take longer than all the rest."""
+    def encode_one_video(self, video: Videos) -> State:
+        state = self.encode_video(video)
+        return state | {"keys": as_columns(state["keys"])}
+
+    def score_many(self, videos: Sequence[State], user: State) -> tuple[Tensor, Tensor, list[int]]:
         batch = stack(videos, videos[0].keys() - {"keys", "appeal"})
         rows, shift = self._ask(batch, user)
-        lengths = [video["keys"].shape[1] for video in videos]
-        products = rows.new_zeros(*rows.shape[:2], max(lengths))
-        for video, own, product, length in zip(videos, rows, products, lengths, strict=True):
-            multiply(own, video["keys"][0], product[:, :length])
-        logits, votes = self._count(batch, user, products, shift)
-        return [(logits[at, :length], votes[at, :, :length]) for at, length in enumerate(lengths)]
+        products = multiply_each(rows, [video["keys"] for video in videos])[..., : batch["mask"].shape[1]]
+        return *self._count(batch, user, products, shift), [video["mask"].shape[1] for video in videos]
 
     def _ask(self, video: State, user: State) -> tuple[Tensor, Tensor]:
         """What to multiply the keys by: a row for each GIF, then one for T-AIN, whose shift comes with it."""

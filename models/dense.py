@@ -1,10 +1,12 @@
 """Matrix products that x86 CPUs can run through oneDNN."""
 
 import platform
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 _USUAL_ROWS = 512
 _BLOCK = 32
@@ -15,12 +17,21 @@ def uses_onednn(device: torch.device) -> bool:
     return _IS_X86 and device.type == "cpu"
 
 
-def multiply(few: Tensor, many: Tensor, out: Tensor) -> None:
-    """`few @ many.T`. oneDNN compiles a kernel for each shape, so it is given only whole blocks of rows."""
-    whole = len(many) // _BLOCK * _BLOCK if uses_onednn(many.device) else 0
-    if whole:
-        out[:, :whole] = torch.ops.mkldnn._linear_pointwise(many[:whole], few, None, "none", [], "").T
-    torch.mm(few, many[whole:].T, out=out[:, whole:])
+def as_columns(vectors: Tensor) -> Tensor:
+    """(1, count, width) to (1, width, count), in whole blocks, since oneDNN compiles a kernel for each shape."""
+    return functional.pad(vectors.mT, (0, -vectors.shape[1] % _BLOCK)).contiguous()
+
+
+def multiply_each(rows: Tensor, columns: Sequence[Tensor]) -> Tensor:
+    """Each of `rows` (batch, few, width) times its own `columns`, padded to (batch, few, the most of those)."""
+    if not uses_onednn(rows.device):
+        return rows @ pad_sequence([each[0].T for each in columns], batch_first=True).mT
+    # On a CPU, copying them into one batch would take longer than the products do.
+    products = [
+        torch.ops.mkldnn._linear_pointwise.default(own, each[0].T, None, "none", [], "").T
+        for own, each in zip(rows, columns, strict=True)
+    ]
+    return pad_sequence(products, batch_first=True).mT.contiguous()
 
 
 class Dense(nn.Module):

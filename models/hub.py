@@ -25,7 +25,8 @@ def find_backbone(name: str) -> Path:
     except Exception as error:  # The hub's client raises those of each library under it.
         raise ReelpickError(
             f"backbone {name!r} is not a folder and could not be downloaded ({type(error).__name__}): "
-            "check the name, connect to Hugging Face once, or pass a folder that holds it as --backbone"
+            "check the name and connect to Hugging Face once, or pass a folder that holds it as --backbone, "
+            f"made elsewhere by `hf download {name} --local-dir FOLDER`"
         ) from error
     if not _is_complete(folder):
         raise ReelpickError(f"backbone {name!r} has no config.json and .safetensors weights")

@@ -2,11 +2,13 @@
 
 import logging
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from reelpick.media.container import open_file
 from reelpick.pipelines.extract import FeatureSource, Progress
+from reelpick.pipelines.memo import Memo
 from reelpick.schemas.errors import InputError
 from reelpick.schemas.features import VideoFeatures
 from reelpick.storage.files import content_hash, write_whole
@@ -15,6 +17,8 @@ from reelpick.storage.formats import dump_features, read_features
 log = logging.getLogger(__name__)
 
 _SLOW_TO_HASH = 2**28
+_COARSEST_CLOCK_S = 3.0
+_hashes = Memo[tuple[int, ...], str](2**20, len)
 
 
 def choose_cache(cache: str | os.PathLike[str] | bool) -> Path | None:
@@ -34,9 +38,14 @@ def is_cached(extractor: FeatureSource, path: Path, cache: Path) -> bool:
 def _entry(extractor: FeatureSource, path: Path, cache: Path) -> tuple[Path, os.stat_result]:
     with open_file(path) as file:
         status = os.fstat(file.fileno())
-        if status.st_size > _SLOW_TO_HASH:
-            extractor.check(path)
-        return cache / f"{content_hash(file)}-{extractor.spec.extractor}.arrow", status
+        identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        if (content := _hashes.peek(identity)) is None:
+            if status.st_size > _SLOW_TO_HASH:
+                extractor.check(path)
+            has_settled, content = time.time() - status.st_ctime > _COARSEST_CLOCK_S, content_hash(file)
+            if has_settled:  # Any later change then gives it another ctime.
+                _hashes.put(identity, content)
+        return cache / f"{content}-{extractor.spec.extractor}.arrow", status
 
 
 def cached_features(

@@ -48,7 +48,8 @@ class Recommender:
             found = self._unseen([number for number in in_turn if number is not None], viewer)[:FEED_DEPTH]
         ranked = self._in_order(found, viewer)
         if len(ranked) < FEED_DEPTH // 2:
-            ranked = self._in_order(self._unseen([*ranked, *self.talked_about()], viewer)[:FEED_DEPTH], viewer)
+            more = self._unseen([*ranked, *self.talked_about()], viewer)[:FEED_DEPTH]
+            ranked = ranked if set(more) <= set(found) else self._in_order(more, viewer)
         return ranked
 
     def _in_order(self, numbers: list[int], viewer: Viewer | None) -> list[int]:

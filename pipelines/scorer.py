@@ -17,7 +17,7 @@ from reelpick.schemas.presets import Preset, choose_preset
 from reelpick.storage.model_folder import load_model, read_card
 
 # Raise this, and migrate the encodings, when a change to a model's code makes stored states differ from fresh ones.
-_CODE = 1
+_CODE = 2
 
 Steps = NDArray[np.float32]
 
@@ -51,7 +51,7 @@ class Scorer:
         embeddings, signals = (
             torch.tensor(rows, device=self.device)[None] for rows in (features.embeddings, features.signals)
         )
-        return self.model.encode_video(Videos(embeddings.float(), signals, self._all_real(len(features.signals))))
+        return self.model.encode_one_video(Videos(embeddings.float(), signals, self._all_real(len(features.signals))))
 
     def encode_history(self, gifs: Sequence[NDArray[np.float32]] | NDArray[np.float32]) -> State:
         """From each GIF's pooled features, oldest first."""
@@ -68,7 +68,7 @@ class Scorer:
 
     def with_generic(self, video: State, other: "Scorer", others_state: State) -> State:
         """Let a model made for the video's category supply the part of the score that holds for anyone."""
-        logits = other.model.score(others_state, other.no_history)
+        logits = other.model.score_many([others_state], other.no_history)[0]
         standard = tain.normalise(logits[..., None], torch.ones_like(logits, dtype=torch.bool))[..., 0]
         return self.model.with_generic(video, standard.tanh())
 
@@ -87,10 +87,11 @@ class Scorer:
             state = video if crowd is None else video | {"crowd": torch.from_numpy(crowd[None]).to(self.device)}
             groups[steps.bit_length(), crowd is None].append((place, state))
         for group in groups.values():
-            outcomes = self.model.score_many([state for _, state in group], self.no_history if user is None else user)
-            for (place, state), (logits, votes) in zip(group, outcomes, strict=True):
-                logits = logits + state["added"][0] if "added" in state else logits
-                scored[place] = logits.cpu().numpy(), votes.cpu().numpy()
+            states = [state for _, state in group]
+            logits, votes, lengths = self.model.score_many(states, self.no_history if user is None else user)
+            curves, shares = logits.cpu().numpy(), votes.cpu().numpy()
+            for at, ((place, _), length) in enumerate(zip(group, lengths, strict=True)):
+                scored[place] = curves[at, :length], shares[at, :, :length]
         return [scored[place] for place in range(len(videos))]
 
     def _all_real(self, count: int) -> torch.Tensor:

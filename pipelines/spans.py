@@ -3,12 +3,15 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from reelpick.schemas.features import VideoFeatures, shots_between, unit
+
+Times = TypeVar("Times", float, NDArray[np.float64])
 
 # Costs are in logits.
 _STRADDLE_COST = 4.0
@@ -76,8 +79,8 @@ def _lay_out(features: VideoFeatures, length_s: float) -> list[tuple[float, floa
         start_s, end_s = _up(start_s), _down(end_s)
         spare_s = end_s - start_s - length_s
         if spare_s > -1e-6:  # Spread over the shot, half a span apart at most, from its start to its end.
-            starts = np.linspace(start_s, start_s + spare_s, math.ceil(2 * spare_s / length_s - 0.1) + 1)
-            rows += [(at_s, round(at_s + length_s, 3), 0.0) for at_s in map(_down, starts.tolist())]
+            starts = _down(np.linspace(start_s, start_s + spare_s, math.ceil(2 * spare_s / length_s - 0.1) + 1))
+            rows += zip(starts.tolist(), (starts + length_s).round(3).tolist(), [0.0] * len(starts), strict=True)
             continue
         # A short shot, whole, looks better than one with a cut in it.
         if end_s - start_s >= max(length_s / 3, min(length_s / 2, 1)):
@@ -87,8 +90,8 @@ def _lay_out(features: VideoFeatures, length_s: float) -> list[tuple[float, floa
     return rows
 
 
-def _down(time_s: float) -> float:
-    return math.floor(time_s * 1000 + 1e-6) / 1000
+def _down(time_s: Times) -> Times:
+    return (time_s * 1000 + 1e-6) // 1 / 1000
 
 
 def _up(time_s: float) -> float:

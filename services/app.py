@@ -56,7 +56,8 @@ def create_app(service: Service) -> FastAPI:
     @app.get("/readyz", tags=["probes"])
     def ready(service: AsAnyone) -> dict[str, str]:
         """The database answers, and the live model is loaded."""
-        return {"status": "ok", "model": service.editions.live().scorer.version}
+        scorer = service.editions.live().scorer
+        return {"status": "ok", "model": scorer.version, "device": scorer.device}
 
     @app.get("/metrics", tags=["probes"], response_class=PlainTextResponse)
     def measure(service: AsAnyone) -> PlainTextResponse:

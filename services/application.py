@@ -51,7 +51,11 @@ def bind(settings: Settings, access: Access) -> Any:
 
     least, most, gpus = settings.extractors, max(settings.extractors, settings.max_extractors), settings.extractor_gpus
     if gpus < 0:
-        gpus = gpu_share(most) if torch.cuda.is_available() else 0
+        taken = (
+            settings.detectors * settings.detector_gpus
+            + bool(settings.kafka) * settings.consumers * settings.consumer_gpus
+        )
+        gpus = gpu_share(most, taken) if torch.cuda.is_available() else 0
     scaling = _SCALING | {"min_replicas": least, "max_replicas": most, "policy": {"policy_function": by_backlog}}
     count: dict[str, Any] = {"autoscaling_config": scaling} if most > least else {"num_replicas": least}
     others = [deploy(Renderer, 0, num_replicas=settings.renderers), deploy(Extractor, gpus, **count)]

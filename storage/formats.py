@@ -17,6 +17,7 @@ from reelpick.schemas.features import VideoFeatures
 FEATURES_FORMAT = 1
 STATE_FORMAT = 1
 
+_CACHE_LINE = 64
 _FACTS = ("extractor", "step_s", "duration_s", "width", "height", "damaged_steps", "cut_off")
 
 
@@ -62,7 +63,11 @@ def load_features(data: bytes | Path, path: Path | str) -> VideoFeatures:
 
 def dump_state(state: State) -> bytes:
     tensors = {name: tensor.cpu().clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
-    return safetensors.torch.save(tensors, {"format": str(STATE_FORMAT)})
+    data = safetensors.torch.save(tensors, {"format": str(STATE_FORMAT)})
+    # Products with a mapped tensor take a third longer unless it starts on a cache line. The header may end in spaces.
+    end, largest = 8 + int.from_bytes(data[:8], "little"), max(tensors, key=lambda name: tensors[name].nbytes)
+    spaces = -(end + json.loads(data[8:end])[largest]["data_offsets"][0]) % _CACHE_LINE // 8 * 8
+    return b"".join([(end - 8 + spaces).to_bytes(8, "little"), data[8:end], b" " * spaces, memoryview(data)[end:]])
 
 
 def load_state(data: bytes | Path, device: str = "cpu") -> State:

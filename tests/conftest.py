@@ -34,6 +34,11 @@ def detector(own_environment):
 
 
 @pytest.fixture(scope="session")
+def quick(own_environment):
+    return reelpick.Detector("fast")
+
+
+@pytest.fixture(scope="session")
 def mixed(tmp_path_factory):
     """A street, a cartoon and a man in a car, 3.2 s each. The histories of tests come from other seconds."""
     path = tmp_path_factory.mktemp("footage") / "mixed.mp4"

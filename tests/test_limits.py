@@ -9,6 +9,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 from footage import CLIPS, encode, missing, montage, numbered, play, require
@@ -148,6 +149,19 @@ def test_uploads_and_renders_past_the_backlog_get_429(site, monkeypatch):
     assert [type(each) for each in asyncio.run(crowd(site.store.videos.get("0").content))] == [bytes] * 3 + [
         OverloadError
     ]
+
+
+def test_a_body_that_stalls_gets_408(bare_site, monkeypatch):
+    async def stalling():
+        yield b"some"
+        await asyncio.Event().wait()
+
+    async def send():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(bare_site.api.app)) as api:
+            return await api.put("http://site/v1/videos/slow", content=stalling(), headers=bare_site.api.headers)
+
+    monkeypatch.setattr(limits, "MAX_SILENCE_S", 0.1)
+    assert (asyncio.run(send()).status_code, bare_site.api.get("/v1/videos/slow").status_code) == (408, 404)
 
 
 def test_the_preview_cache_keeps_to_its_bound(new_settings):

@@ -5,12 +5,13 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
-from reelpick.models import tain
+from reelpick.models import dense, tain
 from reelpick.models.base import Batch, Histories, Videos, set_divergence
 from reelpick.models.factory import build_model
 from reelpick.models.fcsn import Upsample
 from reelpick.schemas.architectures import ARCHITECTURES, Design
 from reelpick.schemas.features import FeatureSpec
+from reelpick.storage.formats import dump_state, load_state
 
 WIDTH = 24
 SPEC = FeatureSpec("x", WIDTH, 0.5)
@@ -53,6 +54,19 @@ def test_any_length_works_and_padding_changes_nothing(arch, sizes, seed):
             assert expected.shape == (steps,)
             assert expected.isfinite().all()
             torch.testing.assert_close(together[index, :steps], expected, atol=3e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("one_product", [False, True], ids=["as on a CPU", "as on a GPU"])
+@pytest.mark.parametrize("arch", ["default", "adaptive-h-fcsn"])
+def test_stored_states_scored_together_give_each_ones_forward_pass(arch, one_product, monkeypatch):
+    monkeypatch.setattr(dense, "uses_onednn", lambda _: not one_product and dense._IS_X86)
+    model, (videos, histories) = small(arch), batch([(40, 3), (33, 3), (1, 3), (64, 3)])
+    singles, history = [alone(videos, histories, index)[0] for index in range(4)], alone(videos, histories, 0)[1]
+    with torch.no_grad():
+        states = [load_state(dump_state(model.encode_one_video(video))) for video in singles]
+        logits, _, lengths = model.score_many(states, model.encode_one_history(history))
+        for curve, length, video in zip(logits, lengths, singles, strict=True):
+            torch.testing.assert_close(curve[:length], model(video, history)[0], atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)

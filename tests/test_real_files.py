@@ -18,7 +18,6 @@ from PIL import Image
 from sites import Stream
 from topics import read_all
 
-import reelpick
 from reelpick.cli import main
 from reelpick.media.timeline import read_timeline
 from reelpick.schemas.events import GifCreated, VideoUploaded
@@ -159,11 +158,6 @@ def stream(kafka, folder, taste, tmp_path_factory):
         stream.upload("taste", taste)
         stream.cut("fan", "taste")
         yield stream
-
-
-@pytest.fixture(scope="module")
-def quick():
-    return reelpick.Detector("fast")
 
 
 def over_kafka(stream, video, path):

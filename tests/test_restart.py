@@ -6,8 +6,8 @@ from footage import CLIPS, montage, require
 from running import Running, eventually, free_port, is_alive
 
 
-def test_everything_acknowledged_survives_a_kill(tmp_path, mixed):
-    long = montage(tmp_path / "long.mp4", [("street", 0, 10)] * 6, options={"preset": "ultrafast"})
+def test_everything_acknowledged_survives_a_kill_and_only_loopback_is_contacted(tmp_path, mixed):
+    long = montage(tmp_path / "long.mp4", [("street", 0, 10)] * 3, options={"preset": "ultrafast"})
     with Running(tmp_path / "data") as first:
         first.upload("mixed", mixed)
         first.settled("mixed")
@@ -22,7 +22,9 @@ def test_everything_acknowledged_survives_a_kill(tmp_path, mixed):
         first.process.kill()
         eventually(lambda: not any(map(is_alive, replicas)), 30)
 
-    with Running(tmp_path / "data", port=first.port) as second:
+    trace = tmp_path / "trace"
+    wrapper = [require("strace"), "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,sendmmsg", "-o", trace]
+    with Running(tmp_path / "data", f"--dashboard-port={free_port()}", port=first.port, wrapper=wrapper) as second:
         assert second.api.get("/v1/users/before").json() == user
         assert httpx.get(answer["highlights"][0]["preview"], trust_env=False, timeout=60).status_code == 200
         assert second.highlights("before", "mixed")["highlights"][0]["score"] == answer["highlights"][0]["score"]
@@ -32,14 +34,6 @@ def test_everything_acknowledged_survives_a_kill(tmp_path, mixed):
     for process in filter(is_alive, family):  # Ray's agents would take about a minute to notice.
         process.kill()
 
-
-def test_the_service_talks_only_to_loopback(tmp_path):
-    trace = tmp_path / "trace"
-    wrapper = [require("strace"), "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,sendmmsg", "-o", trace]
-    with Running(tmp_path / "data", f"--dashboard-port={free_port()}", wrapper=wrapper) as service:
-        service.upload("car", CLIPS["car"])
-        service.settled("car")
-        service.api.get(service.highlights("u", "car")["highlights"][0]["preview"]).raise_for_status()
     targets = set(re.findall(r'port=htons\((\d+)\).*?"([\da-f.:]+)"', trace.read_text()))
     assert len(targets) > 3
     outside = {(port, host) for port, host in targets if port == "53" or not is_loopback(host)}

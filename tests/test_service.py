@@ -1,5 +1,10 @@
+import http.client
+import resource
+import selectors
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from urllib.parse import quote
 
 import httpx
@@ -11,6 +16,7 @@ from running import Running, eventually, free_port
 from reelpick import History
 from reelpick.cli import main
 from reelpick.pipelines.viewer import Viewer
+from reelpick.schemas.limits import MAX_ONGOING_REQUESTS, MAX_QUEUED_REQUESTS
 from reelpick.services.access import Access
 
 DASHBOARD = free_port()
@@ -234,6 +240,44 @@ def test_neighbours_share_a_taste_until_one_is_erased(service):
     assert service.api.get("/v1/users/stroller").status_code == 404
 
 
+def half_sent(service, path, kind):
+    connection = http.client.HTTPConnection("127.0.0.1", service.port, timeout=60)
+    headers = {"Authorization": service.api.headers["Authorization"], "Content-Type": kind, "Content-Length": "99999"}
+    connection.request("PUT", path, b" " * 999, headers)
+    return connection
+
+
+def test_an_upload_whose_connection_is_cut_keeps_nothing(service):
+    with closing(half_sent(service, "/v1/videos/car", "video/mp4")):
+        eventually(lambda: any(service.data.glob("incoming/*")))
+    eventually(lambda: not any(service.data.glob("incoming/*")), 20)
+    assert (service.status("car"), service.api.get("/v1/videos/car").json()["duration_s"]) == ("ready", 4.004)
+
+
+def test_overload_gives_503_with_retry_after_and_passes(service):
+    count = 2 * MAX_ONGOING_REQUESTS + MAX_QUEUED_REQUESTS + 20
+    least, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(least, 2 * count), most))
+    with ExitStack() as stack, selectors.DefaultSelector() as answered:
+        for _ in range(count):
+            held = stack.enter_context(closing(half_sent(service, "/v1/users/u/gifs/g", "application/json")))
+            answered.register(held.sock, selectors.EVENT_READ, held)
+        refusal = answered.select(50)[0][0].data.getresponse()
+        assert (refusal.status, refusal.headers["Retry-After"]) == (503, "1")
+    eventually(lambda: service.api.get("/v1/users/u/videos/car/highlights").status_code == 200, 60)
+
+
+def test_a_decoder_that_crashes_leaves_its_replica_running(service, tmp_path):
+    (replica,) = service.replicas("Extractor")
+    service.upload("fatal", montage(tmp_path / "a.mp4", [("street", 0, 10)] * 5, options={"preset": "ultrafast"}))
+    eventually(lambda: service.api.get("/v1/videos/fatal").json()["progress"])
+    for decoder in replica.children():
+        decoder.send_signal(signal.SIGSEGV)
+    assert "crashed" in service.settled("fatal")["reason"]
+    service.upload("next", montage(tmp_path / "b.mp4", [("car", 1, 1)]))
+    assert (service.settled("next")["status"], service.replicas("Extractor")) == ("ready", [replica])
+
+
 def test_a_taken_folder_or_port_is_one_line(service, capsys, tmp_path):
     assert main(["serve", f"--data={service.data}"]) == 2
     assert main(["serve", f"--data={tmp_path}", f"--port={service.port}"]) == 2
@@ -244,7 +288,7 @@ def test_a_taken_folder_or_port_is_one_line(service, capsys, tmp_path):
 
 def test_an_upload_outlives_its_extractor(service, tmp_path):
     (replica,) = service.replicas("Extractor")
-    service.upload("long", montage(tmp_path / "a.mp4", [("street", 0, 10)] * 4, options={"preset": "ultrafast"}))
+    service.upload("long", montage(tmp_path / "a.mp4", [("street", 0, 10)] * 2, options={"preset": "ultrafast"}))
     eventually(lambda: service.status("long") == "processing")
     replica.kill()
     assert service.status("long") == "processing"

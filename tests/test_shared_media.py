@@ -12,13 +12,13 @@ ROWS = list(csv.DictReader(EXPECTED.read_text().splitlines(), delimiter="\t"))
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row["file"])
-def test_awkward_file(detector, tmp_path, row):
+def test_awkward_file(quick, tmp_path, row):
     path = EXPECTED.with_name(row["file"])
     if row["outcome"] == "refuse":
         with pytest.raises(InputError, match="no video stream"):
-            detector.detect(path)
+            quick.detect(path)
         return
-    result = detector.detect(path, top=1, out=tmp_path)
+    result = quick.detect(path, top=1, out=tmp_path)
     assert result.duration_s == pytest.approx(float(row["duration_s"]), abs=0.011)
     assert result.width / result.height == pytest.approx(float(row["upright_aspect"]), abs=0.002)
     assert result.warning is None

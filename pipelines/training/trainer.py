@@ -147,6 +147,6 @@ def _train_each(
         fit(run, team, say)
         if team.rank == 0 and (run.work / "best.safetensors").exists():
             metrics = json.loads((run.work / "progress.json").read_text())
-            metrics |= {"seed": run.seed, "max_history": run.max_history, "examples": counts}
+            metrics |= {"seed": run.seed, "max_history": run.max_history, "examples": counts, "device": team.device}
             save_model(out, run.work / "best.safetensors", run.design, run.spec, preset, metrics)
             shutil.rmtree(run.work)
