@@ -28,6 +28,7 @@ class History:
 
     model: str
     viewer: "Viewer | None"
+    warnings: tuple[str, ...] = ()  # A line for each file that is damaged or cut off.
 
 
 class Detector:
@@ -102,12 +103,15 @@ class Detector:
         paths = [Path(files)] if isinstance(files, str | os.PathLike) else [Path(file) for file in files]
         check_history(len(paths))
         self.names.protect(paths)
-        gifs = [(os.fspath(path), clip.pool()) for path, clip in self._each_features(paths, on_error)]
+        gifs, warnings = [], []
+        for path, clip in self._each_features(paths, on_error):
+            gifs.append((os.fspath(path), clip.pool()))
+            warnings += [str(InputError(path, clip.warning))] if clip.warning else []
         if not gifs:
             return History(self.scorer.version, None)
         vectors = np.stack([vector for _, vector in gifs])
         viewer = Viewer(self.scorer.encode_history(vectors), [name for name, _ in gifs], vectors)
-        return History(self.scorer.version, viewer)
+        return History(self.scorer.version, viewer, tuple(warnings))
 
     def detect(
         self,
@@ -171,7 +175,13 @@ class Detector:
         personalised = self.scorer.personalises(user)
         spans = [(round(start_s, 3), round(end_s, 3)) for start_s, end_s in spans]
         return Summary(
-            os.fspath(video), round(features.duration_s, 3), personalised, encoded.model, spans, os.fspath(out)
+            os.fspath(video),
+            round(features.duration_s, 3),
+            personalised,
+            encoded.model,
+            spans,
+            os.fspath(out),
+            features.warning,
         )
 
     def _user(self, history: History | File | Iterable[File] | None) -> "Viewer | None":

@@ -15,13 +15,13 @@ WIDTH, GIFS_EACH, EPOCHS = 768, 10, 3
 READ_USERS = """
 import collections, csv, json, sys, numpy as np, torch
 folder, gifs, targets = sys.argv[1], collections.defaultdict(list), {}
-video = lambda name: torch.from_numpy(np.load(f"{folder}/videos/{name}.npy")).float()
+video = lambda name, steps=slice(None): torch.from_numpy(np.load(f"{folder}/videos/{name}.npy")[steps]).float()
 for row in csv.DictReader(open(f"{folder}/gifs.csv")):
     steps = slice(at := int(2 * float(row["start"])), at + 6)
     if row["is_last"] == "True":
         targets[row["user_id"]] = row["youtubeId"], steps
     else:
-        gifs[row["user_id"]].append(video(row["youtubeId"])[steps].mean(0))
+        gifs[row["user_id"]].append(video(row["youtubeId"], steps).mean(0))
 """
 COSINE = """
 curves = {user: video(name) @ torch.stack(gifs[user]).mean(0) for user, (name, _) in targets.items()}
@@ -31,7 +31,8 @@ open(f"{folder}/plain.jsonl", "w").writelines(json.dumps([user, curve.tolist()])
 """
 EVALUATE = """
 from sklearn.metrics import average_precision_score as precision
-print(np.mean([precision(np.isin(np.arange(len(curves[u])), np.r_[cut]), curves[u]) for u, (_, cut) in targets.items()]))
+labels = {user: np.isin(np.arange(len(curves[user])), np.r_[cut]) for user, (_, cut) in targets.items()}
+print(np.mean([precision(labels[user], curve) for user, curve in curves.items()]))
 """
 TRAIN = f"""
 from reelpick.models.base import Batch, Histories, Videos
@@ -63,8 +64,8 @@ def measure(bench: Bench) -> None:
         simulate(folder, users)
         given = (folder / "gifs.csv", f"--videos={folder}/videos", f"--backbone=imported:{WIDTH}:0.5", "--no-cache")
         for command, other, script, options in (
-            ("predict", "Floor: a cosine script", COSINE + PREDICT, [f"--out={folder}/ours.jsonl"]),
-            ("evaluate", "Floor: a cosine script", COSINE + EVALUATE, []),
+            ("predict", "A cosine script", COSINE + PREDICT, [f"--out={folder}/ours.jsonl"]),
+            ("evaluate", "A cosine script", COSINE + EVALUATE, []),
             ("train", "A plain loop", TRAIN, [f"--epochs={EPOCHS}", f"--patience={EPOCHS}", f"--out={folder}/model"]),
         ):
             times = (

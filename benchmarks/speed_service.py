@@ -78,7 +78,7 @@ def events(bench: Bench, size: str, count: int) -> None:
 
 
 def routes(bench: Bench, size: str, scale: int, empty: Client, ours: Client) -> None:
-    """Each user has `scale` GIFs. A page, and a list of neighbours, has `scale` entries, and a batch five times that."""
+    """Each user has `scale` GIFs. A page or a list of neighbours has `scale` entries, and a batch five times that."""
     users = [f"{size}{number}" for number in range(USERS)]
     send(bench, users * scale)
     leaving = iter(users)

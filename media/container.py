@@ -45,8 +45,10 @@ def open_file(path: Path) -> BinaryIO:
 
 @contextmanager
 def open_video(path: Path, gpu: int | None = None) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    """The container, and the video stream that a player would show. With a `gpu`, its NVDEC decodes what it can."""
-    hardware = None if gpu is None else HWAccel("cuda", str(gpu), options={"primary_ctx": "1"})
+    """The container, and the video stream that a player would show. With a `gpu`, its NVDEC decodes it."""
+    hardware = (
+        None if gpu is None else HWAccel("cuda", str(gpu), allow_software_fallback=False, options={"primary_ctx": "1"})
+    )
     with ExitStack() as stack:
         file = stack.enter_context(open_file(path))
         try:

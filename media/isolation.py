@@ -34,7 +34,10 @@ class _Decoder:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
         # It finds the modules that this process does, and none in the working folder.
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
+        environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path))),
+            "OPENBLAS_NUM_THREADS": "1",
+        }
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START], stdin=theirs.fileno(), stdout=subprocess.DEVNULL, env=environment

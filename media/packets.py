@@ -62,7 +62,7 @@ def list_packets(
             ))  # fmt: skip
             if count == most or (dts is not None and dts > until):
                 break
-        cut_off = bool(count) and (complained() or packet.is_corrupt)
+        cut_off = bool(count) and (complained() or packet.is_corrupt or _indexed_past_end(container, stream))
     if not count:
         raise InputError(path, "the video has no frames")
     if count > MAX_FRAMES:
@@ -81,6 +81,11 @@ def _complaints() -> Iterator[list[tuple[int, str, str]]]:
             yield lines
     finally:
         av.logging.set_level(before)
+
+
+def _indexed_past_end(container: InputContainer, stream: av.VideoStream) -> bool:
+    entries = stream.index_entries
+    return bool(len(entries)) and entries[-1].pos + entries[-1].size > container.size
 
 
 def _length_size(stream: av.VideoStream) -> int:

@@ -19,19 +19,24 @@ _SEEK_PACKETS = 200
 class Reader:
     """One open file and its decoder, for one thread. Frames carry their packet's number as `pts`."""
 
-    def __init__(self, timeline: Timeline, *, threads: int = 0, deblock: bool = True, gpu: int | None = None) -> None:
+    def __init__(
+        self,
+        timeline: Timeline,
+        *,
+        threads: int = 0,
+        deblock: bool = True,
+        gpu: int | None = None,
+        strict: bool = False,
+    ) -> None:
+        """A `strict` one is for finding damage, and may give up frames that could be shown."""
         self.damaged: set[int] = set()  # Packets that the decoder has found fault with.
         self._timeline = timeline
-        self._gpu = gpu
+        self._gpu, self._strict = gpu, strict
         self._threads = threads
         self._deblock = deblock
         self._seeks = True
         self._stack = ExitStack()
         self._rewind()
-
-    @property
-    def is_on_gpu(self) -> bool:
-        return bool(self._stream.cctx.is_hwaccel)
 
     def close(self) -> None:
         self._stack.close()
@@ -68,7 +73,7 @@ class Reader:
         self._stream.cctx.thread_type = "AUTO"
         self._stream.cctx.thread_count = self._threads
         self._stream.cctx.options["max_pixels"] = str(2 * MAX_PIXELS)  # A stream may grow midway. It counts padding.
-        if self._stream.cctx.name == "hevc":  # It conceals nothing, and would otherwise not mention an error.
+        if self._strict and self._stream.cctx.name == "hevc":  # It would otherwise not mention an error.
             self._stream.cctx.options["err_detect"] = "explode"
         if not self._deblock:
             self._stream.cctx.options["skip_loop_filter"] = "all"

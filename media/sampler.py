@@ -99,8 +99,6 @@ def _glimpses(timeline: Timeline, gpu: int | None = None) -> Generator[Picture, 
     with closing(Reader(timeline, threads=1, deblock=timeline.pixels < _LARGE or gpu is not None, gpu=gpu)) as reader:
         for run in runs:
             for _, frame in reader.decode(run.key, max(run.picks), set(run.picks)):
-                if gpu is not None and not reader.is_on_gpu:
-                    return
                 yield painter.paint(frame)
 
 

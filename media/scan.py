@@ -26,7 +26,7 @@ def scan(path: Path, sampler: Sampler) -> Iterator[Timeline | tuple[Sample, NDAr
     for sample in sampler(timeline, damaged=damaged):
         yield sample, meter.measure(sample.picture)
     if timeline.pixels * len(timeline.time_s) <= _SMALL:
-        with closing(Reader(timeline, threads=1, deblock=False)) as reader:
+        with closing(Reader(timeline, threads=1, deblock=False, strict=True)) as reader:
             deque(reader.decode(0, len(timeline.time_s) - 1, range(len(timeline.time_s))), maxlen=0)
         damaged |= reader.damaged
     yield damaged

@@ -103,6 +103,9 @@ def _read_part(
     )
     try:
         container.seek(entry, stream=stream)
+        # From the keyframe before that one, which may only begin a gradual refresh.
+        entry = max(int(list_packets(path, container, stream, most=1)[0].pts[0]) - 1, int(opening.pts[0]))
+        container.seek(entry, stream=stream)
         packets, _ = list_packets(path, container, stream, until=until)
     except (av.FFmpegError, InputError):
         return None

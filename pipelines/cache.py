@@ -12,7 +12,7 @@ from reelpick.pipelines.memo import Memo
 from reelpick.schemas.errors import InputError
 from reelpick.schemas.features import VideoFeatures
 from reelpick.storage.files import content_hash, write_whole
-from reelpick.storage.formats import dump_features, read_features
+from reelpick.storage.formats import FEATURES_FORMAT, dump_features, read_features
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def _entry(extractor: FeatureSource, path: Path, cache: Path) -> tuple[Path, os.
             has_settled, content = time.time() - status.st_ctime > _COARSEST_CLOCK_S, content_hash(file)
             if has_settled:  # Any later change then gives it another ctime.
                 _hashes.put(identity, content)
-        return cache / f"{content}-{extractor.spec.extractor}.arrow", status
+        return cache / f"{content}-{extractor.spec.extractor}-{FEATURES_FORMAT}.arrow", status
 
 
 def cached_features(

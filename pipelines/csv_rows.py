@@ -2,15 +2,17 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from reelpick.schemas.errors import InputError
 
 _LINES_ABOVE = 30  # The most that a title and notes may take above the header.
-_MANGLED_ID = re.compile(r"\d([.,]\d+)?E\+\d\d|\d+[.,]0")
+_MANGLED_ID = re.compile(r"\d([.,]\d+)?E\+\d\d|\d+[.,]0|#(NAME\?|REF!|VALUE!|N/A|ERROR!)")
+_DECIMAL = re.compile(r"([.,])\d+$")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<group>[,.\s])\d{3}((?P=group)\d{3})*(?!(?P=group))[.,]\d+")
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # Its mark may be the decimal one, or may group thousands.
 
@@ -22,17 +24,23 @@ def read_rows(
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
             above, delimiter, header = _find_header(path, file, required, optional)
-            rows, marks = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True), _Marks(delimiter)
-            least = max(map(header.index, required)) + 1
-            ids = [name for name in (*required, *optional) if name.lower().endswith("id") and name in header]
+            rows, least = _split(file, delimiter), max(map(header.index, required)) + 1
+            ids = [name for name in header if name.lower().endswith("id")]
+
+            def every_number() -> Iterator[str]:
+                with path.open(newline="", encoding="utf-8-sig") as again:
+                    for row in _split(islice(again, above, None), delimiter):
+                        yield from (text.strip() for name, text in zip(header, row, strict=False) if name in numbers)
+
+            reading = _Numbers(delimiter, every_number())
             for row in (row for row in rows if "".join(row).strip()):
                 values = dict(zip(header, map(str.strip, row), strict=False))
                 try:
                     if len(row) < least or "".join(row[len(header) :]).strip():
                         raise ValueError(f"there are {len(row)} fields, not {len(header)}")
                     for name in (name for name in ids if _MANGLED_ID.fullmatch(values.get(name, ""))):
-                        raise ValueError(f"{name} {values[name]!r} was saved as a number: save that column as text")
-                    values |= {name: marks.plain(name, values[name]) for name in numbers if name in values}
+                        raise ValueError(f"{name} {values[name]!r} was changed on saving: save that column as text")
+                    values |= {name: reading.plain(name, values[name]) for name in numbers if name in values}
                 except ValueError as error:
                     raise InputError(path, f"line {above + rows.line_num}: {error}") from error
                 yield above + rows.line_num, values
@@ -42,6 +50,10 @@ def read_rows(
         raise InputError(path, "not UTF-8 text: save it as CSV UTF-8") from error
     except csv.Error as error:
         raise InputError(path, f"not valid CSV: {error}") from error
+
+
+def _split(lines: Iterable[str], delimiter: str) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
 
 
 def _find_header(
@@ -65,22 +77,21 @@ def _bare(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-class _Marks:
-    """One file's decimal marks. 1,234 is read only where the rest of the file leaves no doubt."""
+class _Numbers:
+    """1,234 and 1.234 are read only where the rest of the file shows which mark is its decimal one."""
 
-    def __init__(self, delimiter: str) -> None:
-        self._usual = {",": ".", ";": ".,", "\t": "."}[delimiter]
-        self._decimal: set[str] = set()
-        self._doubtful: dict[str, str] = {}
+    def __init__(self, delimiter: str, everything: Iterable[str]) -> None:
+        self._delimiter, self._everything = delimiter, everything
 
     def plain(self, name: str, text: str) -> str:
+        if _EITHER.fullmatch(text) and self._decimal_marks != {text[-4]}:
+            whole, fraction = text.replace(text[-4], ""), text.replace(",", ".") + "0"
+            raise ValueError(f"{name} {text!r} could be read two ways: write it as {whole} or {fraction}")
         if grouped := _GROUPED.fullmatch(text):
             text = text.replace(grouped["group"], "")
-        if mark := "," if "," in text else "." if "." in text else "":
-            if not grouped and _EITHER.fullmatch(text):
-                self._doubtful.setdefault(mark, f"{name} {text!r}")
-            self._decimal.add(mark)
-            for doubted, example in self._doubtful.items():
-                if len(self._decimal) > 1 or doubted not in self._usual:
-                    raise ValueError(f"{example} could be read two ways: write numbers as 1234.5")
         return text.replace(",", ".")
+
+    @cached_property
+    def _decimal_marks(self) -> set[str]:
+        sure = (_DECIMAL.search(text) for text in self._everything if not _EITHER.fullmatch(text))
+        return {match[1] for match in sure if match} or ({"."} if self._delimiter == "," else set())

@@ -26,8 +26,8 @@ from reelpick.schemas.errors import InputError
 from reelpick.schemas.features import FeatureSpec, Signal, VideoFeatures
 from reelpick.schemas.presets import Preset
 
-# Raise this when a change to sampling, scaling or signals makes stored features differ from fresh ones.
-_METHOD = 2
+# Raise this when a change to sampling or signals means that stored features cannot be compared with fresh ones.
+_METHOD = 1
 # A GPU is sent this many of a CPU's batches at a time by each video, and takes those of all its videos as one.
 _GPU_BATCHES, GPU_VIDEOS = 8, 8
 
@@ -75,8 +75,9 @@ class Extractor:
 
     def extract(self, path: Path, progress: Progress | None = None) -> VideoFeatures:
         if self.nvdec is not None:
-            with suppress(InputError):  # The CPU has the last word on a file.
-                return self._extract(path, self.sampler(self.nvdec), progress)
+            with suppress(InputError):  # Only the CPU may say that a file is at fault.
+                if not (features := self._extract(path, self.sampler(self.nvdec), progress)).damaged_steps:
+                    return features
         return self._extract(path, self.sampler(None), progress)
 
     def embed(self, samples: Iterator[Sample]) -> Iterator[tuple[list[Sample], NDArray[np.float16]]]:

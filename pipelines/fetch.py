@@ -13,7 +13,7 @@ import httpx
 
 from reelpick.media.container import open_file
 from reelpick.schemas import limits
-from reelpick.schemas.errors import ReelpickError
+from reelpick.schemas.errors import InputError, NotFoundError, ReelpickError
 from reelpick.storage.bucket import open_bucket
 from reelpick.storage.incoming import check_size
 
@@ -21,13 +21,14 @@ _CHUNK = 2**20
 _TIMEOUT_S = 30
 _MOST_REDIRECTS = 5
 _WORTH_RETRYING = {408, 425, 429}
+_GONE = {400, 401, 403, 404, 410}  # Stores answer a signed URL that has expired with any of these.
 _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOTCONN}
 
 
 class Fetcher:
     """Each root is a folder, or an http(s) or s3 URL that stands for everything under it.
 
-    Faults that may pass are raised as OSError, and the rest as ReelpickError.
+    Faults that may pass are raised as OSError, a uri that is gone as NotFoundError, and the rest as ReelpickError.
     """
 
     def __init__(self, roots: Sequence[str]) -> None:
@@ -61,7 +62,7 @@ class Fetcher:
         except ReelpickError as error:  # No fault of this uri's.
             raise OSError(str(error)) from None
         if (size := bucket.size(name)) is None:
-            raise ReelpickError("there is no such object")
+            raise NotFoundError("there is no such object")
         check_size(size)
         with bucket.open(name) as file:
             yield from iter(lambda: file.read(8 * _CHUNK), b"")
@@ -76,7 +77,8 @@ class Fetcher:
                     continue
                 if response.status_code != 200:
                     passing = response.is_server_error or response.status_code in _WORTH_RETRYING
-                    raise (OSError if passing else ReelpickError)(f"the uri answered HTTP {response.status_code}")
+                    lasting = NotFoundError if response.status_code in _GONE else ReelpickError
+                    raise (OSError if passing else lasting)(f"the uri answered HTTP {response.status_code}")
                 check_size(int(response.headers.get("Content-Length", 0)))
                 yield from _promptly(response.iter_bytes())
                 return
@@ -96,9 +98,11 @@ def _promptly(chunks: Iterator[bytes]) -> Iterator[bytes]:
 def _read_file(path: Path) -> Iterator[bytes]:
     try:
         file = open_file(path)
-    except ReelpickError as error:
+    except InputError as error:
         if isinstance(error.__cause__, OSError) and error.__cause__.errno in _PASSING:
             raise error.__cause__ from None
+        if isinstance(error.__cause__, FileNotFoundError):
+            raise NotFoundError(error.cause) from error
         raise
     with file:
         yield from iter(lambda: file.read(_CHUNK), b"")

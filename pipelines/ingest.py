@@ -15,7 +15,7 @@ from reelpick.pipelines.feed import scenes_of
 from reelpick.pipelines.fetch import Fetcher
 from reelpick.pipelines.rank import EncodedVideo, rank
 from reelpick.pipelines.telemetry import STAGES, VISIBLE
-from reelpick.schemas.errors import DecoderStoppedError, InputError, ReelpickError, TooLargeError
+from reelpick.schemas.errors import DecoderStoppedError, InputError, NotFoundError, ReelpickError
 from reelpick.schemas.events import HighlightsReady, ScoredSpan
 from reelpick.schemas.presets import Preset
 from reelpick.schemas.results import Wish
@@ -121,8 +121,8 @@ class Ingester:
                     check()
                     incoming.write(chunk)
                 content = self._store.jobs.attach(job, incoming)
-        except ReelpickError as error:
-            if job.video.earlier is None or isinstance(error, TooLargeError):
+        except NotFoundError:
+            if job.video.earlier is None:
                 raise
             content = job.video.earlier if self._store.jobs.keep_earlier(job) else None
         if content is None:

@@ -75,3 +75,4 @@ class Summary:
     model: str
     spans: list[tuple[float, float]]  # Of the video, in order.
     path: str
+    warning: str | None = None

@@ -24,7 +24,7 @@ BACKUP_FORMAT = 1
 _MANIFEST = "backup.json"
 _ROWS = 5000
 _TYPES = {int: pa.int64(), float: pa.float64(), bool: pa.bool_(), bytes: pa.large_binary()}
-_TABLES = tables.metadata.sorted_tables
+_TABLES = [table for table in tables.metadata.sorted_tables if table is not tables.previews]
 
 
 def back_up(store: Store, target: Bucket) -> int:

@@ -14,7 +14,7 @@ from reelpick.models.base import State
 from reelpick.schemas.errors import InputError
 from reelpick.schemas.features import VideoFeatures
 
-FEATURES_FORMAT = 1
+FEATURES_FORMAT = 2
 STATE_FORMAT = 1
 
 _CACHE_LINE = 64
@@ -50,10 +50,10 @@ def load_features(data: bytes | Path, path: Path | str) -> VideoFeatures:
         facts = json.loads(batch.schema.metadata[b"reelpick"])
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(path, "not a whole feature file") from error
-    if facts["format"] != FEATURES_FORMAT:
+    if facts["format"] > FEATURES_FORMAT:
         raise InputError(path, f"feature format {facts['format']} needs a later reelpick")
     return VideoFeatures(
-        **{name: facts[name] for name in _FACTS},
+        **{name: facts[name] for name in _FACTS if name in facts},
         embeddings=_values(batch["embedding"].values).reshape(len(batch), -1),
         signals=_values(batch["signals"].values).reshape(len(batch), -1),
         frame_s=_values(batch["frame_s"]),

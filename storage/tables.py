@@ -130,7 +130,7 @@ users = Table(
     Column("number", BigInteger, primary_key=True, autoincrement=False),  # The id in the FAISS index.
     Column("user_id", String, nullable=False, unique=True),
     Column("erased_us", BigInteger),
-    Column("gif_count", Integer, nullable=False),  # Without tombstones.
+    Column("gif_count", Integer),  # Without tombstones. Null until they are next counted.
     Column("revision", BigInteger, nullable=False),  # The last change to the history.
     Column("rewritten_tick", BigInteger, nullable=False),  # The last that was more than a new GIF.
     Index("ix_users_revision", "revision", "number"),

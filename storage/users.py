@@ -67,6 +67,10 @@ class UserStore:
                 erased = user["erased_us"] is not None and row["at_us"] <= user["erased_us"]
                 if erased or (old and precedence(row) <= precedence(old)):
                     continue
+                if user["gif_count"] is None:
+                    user["gif_count"] = connection.scalar(
+                        select(func.count()).where(gifs.c.user_id == key[0], ~gifs.c.deleted)
+                    )
                 growth = (not row["deleted"]) - bool(old and not old["deleted"])
                 if growth > 0 and user["gif_count"] >= limits.MAX_HISTORY:
                     full.add((*key, row["event_id"]))
@@ -161,12 +165,10 @@ def _find_or_make(connection: Connection, user_ids: Collection[str]) -> dict[str
 def _erase(connection: Connection, tick: int, user: dict[str, Any], at_us: int) -> None:
     """Forget all that happened up to then. Only the id and the time stay, to stop a replay."""
     if user["erased_us"] is None or at_us > user["erased_us"]:
-        user |= {"erased_us": at_us, "revision": tick, "rewritten_tick": tick}
+        user |= {"erased_us": at_us, "revision": tick, "rewritten_tick": tick, "gif_count": None}
         cut_from = videos.c.video_id.in_(select(gifs.c.video_id).where(gifs.c.user_id == user["user_id"]))
         connection.execute(update(videos).where(cut_from).values(crowd_tick=tick))
         connection.execute(delete(gifs).where(gifs.c.user_id == user["user_id"], gifs.c.at_us <= at_us))
-        left = select(func.count()).where(gifs.c.user_id == user["user_id"], ~gifs.c.deleted)
-        user["gif_count"] = connection.scalar(left)
         connection.execute(delete(vectors).where(vectors.c.user_id == user["user_id"]))
         _empty_encodings(connection, tick, encodings.c.user_number == user["number"])
 

@@ -143,7 +143,7 @@ def test_a_spreadsheets_csv_gives_the_same_result(predict):
         saved,
         saved.replace(",", ";"),
         saved.replace(",", "\t").replace("youtubeId", "YouTube ID"),
-        "sep=;\r\n" + saved[1:].replace(",", ";").replace(".", ","),
+        "sep=;\r\n" + saved[1:].replace(",", ";").replace(".", ",").replace("1,5", "1,500"),
         "GIFs of May,,,,,\n\n" + HEADER + ROWS.replace("5.3", '"1,005.3"'),
     ):
         assert predict(variant) == predict(HEADER + ROWS)
@@ -156,7 +156,9 @@ def test_a_spreadsheets_csv_gives_the_same_result(predict):
         (HEADER.replace("start", "begin") + ROWS, "column start"),
         (HEADER.replace("\n", ",Start\n") + ROWS, "two columns"),
         (HEADER + 'car,"1,500",1,b,4,False\n', "line 2: start '1,500' could be read two ways"),
-        ("May\n" + HEADER.replace(",", ";") + "car;1.500;1;b;4;False\ncar;1,5;1;b;4;False\n", "line 4: start '1.500'"),
+        ("May\n" + HEADER.replace(",", ";") + "car;1.500;1;b;4;False\ncar;1,5;1;b;4;False\n", "line 3: start '1.500'"),
+        (HEADER.replace(",", ";") + "car;1.200;5;b;3.600;False\n", "line 2: start '1.200'"),
+        (HEADER + "#NAME?,1,1,b,4,False\n", "line 2: youtubeId"),
         (HEADER + "car,soon,1,b,4,False\n", "line 2: start"),
         (HEADER + "car,1,1,1.23457E+18,4,False\n", "line 2: user_id"),
         (HEADER + "car,1,1,b,4,maybe\n", "line 2: is_last"),

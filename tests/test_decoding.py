@@ -2,6 +2,7 @@ import os
 import socket
 import threading
 from contextlib import closing
+from functools import partial
 
 import av
 import numpy as np
@@ -13,8 +14,9 @@ from hypothesis import strategies as st
 from reelpick.media import reader
 from reelpick.media.clip import pictures_at
 from reelpick.media.sampler import sample_frames
+from reelpick.media.scan import scan
 from reelpick.media.threads import in_order
-from reelpick.media.timeline import read_timeline
+from reelpick.media.timeline import read_timeline, timeline_around
 from reelpick.media.vp9 import without_deblocking
 from reelpick.schemas.errors import InputError
 
@@ -53,6 +55,8 @@ def test_every_frame_is_the_one_its_time_says(tmp_path, name):
         ffmpeg("-i", encode(tmp_path / "a.mp4", numbered(400)), "-c:v", "libaom-av1", "-cpu-used", 8, "-g", 40, path)
     timeline = read_timeline(path)
     assert timeline.duration_s == pytest.approx(16, abs=0.01)
+    *_, damaged = scan(path, partial(sample_frames, step_s=0.5, size=32, threads=2))
+    assert (damaged & set(timeline.shown), len(timeline.lost_s), timeline.cut_off) == (set(), 0, False)
     for threads in (1, 3):
         samples = sampled(path, threads=threads)
         assert [int(sample.time_s / 0.5) for sample in samples] == list(range(32))
@@ -60,6 +64,22 @@ def test_every_frame_is_the_one_its_time_says(tmp_path, name):
     for first in (0, 51, 300, 390):  # The later ones are reached by seeking.
         times = [(first + offset + 0.5) / FPS for offset in range(10)]
         assert [number_of(picture) for picture in pictures_at(timeline, times, 160)] == list(range(first, first + 10))
+
+
+@pytest.mark.parametrize("extension", ["mp4", "mkv"])
+@pytest.mark.parametrize(
+    "params", ["keyint=43", "open-gop=1:keyint=26:b-adapt=0", "intra-refresh=1:keyint=120:bframes=0"]
+)
+def test_a_part_of_an_indexed_file_gives_the_frames_that_the_whole_does(tmp_path, extension, params):
+    pictures, ticks = numbered(1000, 1600, 32), range(77, 1077)
+    path = encode(
+        tmp_path / f"a.{extension}", pictures, options={"x264-params": params, "preset": "superfast"}, ticks=ticks
+    )
+    for first in (401, 545, 623, 780, 990):
+        times = [(first + offset + 0.5) / FPS for offset in range(10)]
+        part = timeline_around(path, times[0], times[-1])
+        assert len(part.time_s) < 400
+        assert [number_of(picture) for picture in pictures_at(part, times, 160)] == list(range(first, first + 10))
 
 
 @settings(max_examples=30)

@@ -57,7 +57,7 @@ def wiped(path, mixed):
 def cut_off(path, mixed):
     ffmpeg("-i", mixed, "-c", "copy", *(("-movflags", "+faststart") if path.suffix == ".mp4" else ()), path)
     timeline = read_timeline(path)
-    os.truncate(path, timeline.offset[200] + timeline.size[200] // 2)
+    os.truncate(path, timeline.offset[200] + timeline.size[200] // 2 * (path.stem == "cut off"))
     return Expected(pytest.approx(8, abs=0.25), warning="cut off")
 
 
@@ -111,6 +111,7 @@ FILES = {
     "damaged.mp4": damaged,
     "wiped.mkv": wiped,
     "cut off.mp4": cut_off,
+    "cut between frames.mp4": cut_off,
     "cut off.mkv": cut_off,
     "one frame.mp4": one_frame,
     "black.mp4": black,
@@ -229,6 +230,14 @@ def test_a_file_replaced_under_its_name_or_id_never_gives_the_old_result(folder,
         local = Path(quick.detect(path, out=tmp_path).highlights[0].preview).read_bytes()
         for preview in (local, *(stream.api.get(url).content for url in urls)):
             assert difference(play(preview)[0][0], scene(kind, 0, 0.04)[0]) < 5
+    path.write_bytes(b"")
+    assert over_kafka(stream, "same uri", path)["reason"] == "the file is empty"
+
+
+def test_a_summary_and_a_history_say_when_a_file_is_damaged(mixed, tmp_path, capsys):
+    damaged(path := tmp_path / "a.mp4", mixed)
+    assert main(["summarize", str(path), "--preset=fast", f"--out={tmp_path}/b.mp4", f"--history={path}"]) == 0
+    assert capsys.readouterr().err.count("a.mp4: about 0.5 s of the video is damaged") == 2
 
 
 @pytest.mark.parametrize(("name", "format"), [("a.mp4", "gif"), ("a.mkv", "webp"), ("a.ts", "mp4")])

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from backends import Backend, assert_same_z_h, state_of
@@ -18,6 +19,7 @@ from reelpick.cli import main
 from reelpick.pipelines.catalogue import MissingFeaturesError
 from reelpick.pipelines.editions import Editions
 from reelpick.pipelines.events import apply_events
+from reelpick.schemas import limits
 from reelpick.schemas.errors import InputError
 from reelpick.schemas.events import GifCreated, GifDeleted, UserDeleted, VideoDeleted, VideoRelabelled, VideoUploaded
 from reelpick.schemas.features import VideoFeatures
@@ -243,6 +245,24 @@ def test_racing_migrations_give_the_tables_and_a_later_database_is_refused(new_s
         connection.execute(text("UPDATE alembic_version SET version_num = '999'"))
     with pytest.raises(InputError, match="later version"):
         Store.create(place)
+
+
+def test_a_database_of_version_1_keeps_its_rows_and_counts_them(new_settings, monkeypatch):
+    options, upgrade = new_settings(), command.upgrade
+    with monkeypatch.context() as patch:
+        patch.setattr(command, "upgrade", lambda config, _: upgrade(config, "1"))
+        with Store.create(options).database.write() as (connection, _):
+            connection.exec_driver_sql(
+                "INSERT INTO users (number, user_id, revision, rewritten_tick) VALUES (1, 'u', 1, 1)"
+            )
+            gif = {"user_id": "u", "gif_id": "old", "at_us": 1, "deleted": False, "event_id": "e", "written_tick": 1}
+            connection.execute(tables.gifs.insert(), gif | {"video_id": "v", "start_s": 0, "end_s": 1, "created_us": 1})
+    monkeypatch.setattr(limits, "MAX_HISTORY", 2)
+    store, new = (
+        Store.create(options),
+        [GifCreated(user_id="u", gif_id=n, video_id="v", start_s=0, end_s=1) for n in "ab"],
+    )
+    assert (store.users.apply(new), [gif.gif_id for gif in store.users.history("u")]) == (new[1:], ["old", "a"])
 
 
 def test_a_backup_restores_whole_into_either_kind_of_storage(new_settings, tmp_path, capsys):

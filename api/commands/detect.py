@@ -34,6 +34,8 @@ def run(options: argparse.Namespace) -> int:
         refused.append(error)
 
     history, outputs = detector.encode_history(options.history, refuse), {"out": options.out, "plot": options.plot}
+    for warning in history.warnings:
+        complain(warning)
     with closing(detector.detect_many(options.videos, history, **asdict(wish), **outputs, on_error=refuse)) as results:
         for result in results:
             if result.warning:

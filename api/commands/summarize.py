@@ -4,7 +4,8 @@ import argparse
 import json
 from dataclasses import asdict
 
-from reelpick.commands.common import add_detector_arguments, detector_from
+from reelpick.commands.common import add_detector_arguments, complain, detector_from
+from reelpick.schemas.errors import InputError
 from reelpick.schemas.results import DEFAULT_RATIO
 
 
@@ -19,7 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    summary = detector_from(options).summarize(options.video, options.out, options.history, ratio=options.ratio)
+    detector = detector_from(options)
+    history = detector.encode_history(options.history)
+    summary = detector.summarize(options.video, options.out, history, ratio=options.ratio)
+    for warning in [*history.warnings, *([InputError(summary.video, summary.warning)] if summary.warning else [])]:
+        complain(warning)
     kept_s = sum(end_s - start_s for start_s, end_s in summary.spans)
     line = f"{summary.path}: {kept_s:.1f} of {summary.duration_s:.1f} s, in {len(summary.spans)} pieces"
     print(json.dumps(asdict(summary)) if options.json else line)

@@ -39,7 +39,7 @@ def upgrade() -> None:
         *_required(sa.BigInteger, "at_us", "labelled_us", "leased_until_us", "changed_tick", "crowd_tick"),
         *_required(sa.Boolean, "deleted", "recommendable", "backfill"),
         *_required(sa.Integer, "revision", "attempts", "retries"),
-        *_optional(sa.String, "category", "uri", "earlier", "content", "reason", "warning"),
+        *_optional(sa.String, "category", "uri", "earlier", "content", "reason"),
         *_optional(sa.BigInteger, "prepared_tick"),
         *_optional(sa.Double, "progress", "duration_s"),
         *_optional(sa.Integer, "width", "height"),
@@ -62,7 +62,6 @@ def upgrade() -> None:
         *_key(sa.BigInteger, "number"),
         *_required(sa.String, "user_id"),
         *_required(sa.BigInteger, "revision", "rewritten_tick"),
-        *_required(sa.Integer, "gif_count"),
         *_optional(sa.BigInteger, "erased_us"),
         sa.UniqueConstraint("user_id"),
     )
@@ -74,9 +73,6 @@ def upgrade() -> None:
         *_optional(sa.LargeBinary, "z_h", "state"),
     )
     op.create_table("garbage", *_key(sa.String, "content"))
-    op.create_table(
-        "previews", *_key(sa.String, "content", "name"), *_required(sa.BigInteger, "first_byte", "end_byte")
-    )
     op.create_table("outbox", *_key(sa.BigInteger, "number"), *_required(sa.String, "video_id", "event"))
     op.create_table(
         "notes", *_key(sa.String, "kind", "name"), *_required(sa.String, "value"), *_required(sa.BigInteger, "at_us")
@@ -93,7 +89,6 @@ def upgrade() -> None:
         ("gifs", "written", ["user_id", "written_tick"]),
         ("users", "revision", ["revision", "number"]),
         ("encodings", "written", ["edition", "written_tick", "user_number"]),
-        ("previews", "end_byte", ["end_byte"]),
         ("outbox", "video_id", ["video_id"]),
     ):
         op.create_index(f"ix_{table}_{name}", table, columns)
