@@ -39,6 +39,7 @@ def measure(bench: Bench) -> None:
     floor_s, help_s = best_s(python, "-c", "pass", repeats=5), best_s(reelpick_command, "--help", repeats=5)
     bench.add("`--help`", "Command", "Floor: Python starting", bench.options.sizes[0], floor_s, help_s)
     detector, torch_s = reelpick.Detector(cache=cache), best_s(python, "-c", "import torch", repeats=2)
+    detector.extractor.load()
     loaded_s = {size: detect(bench, size, video, detector) for size, video in videos.items()}
     histories(bench, videos[bench.options.sizes[0]])
     for size, video in videos.items():
@@ -86,6 +87,7 @@ def uploads(bench: Bench, size: str, video: Path, loaded_s: float) -> None:
 
 def histories(bench: Bench, video: Path) -> None:
     eager, detector, sizes = EagerBackbone(PRESETS["default"]), reelpick.Detector(cache=False), bench.sizes(1, 10, 100)
+    detector.extractor.load()
     gifs = [bench.folder / f"{number}.gif" for number in range(max(count for _, count in sizes))]
     for number, path in enumerate(gifs):
         path.write_bytes(render_preview(video, number * 0.08, number * 0.08 + 2, "gif"))

@@ -85,7 +85,7 @@ def _complaints() -> Iterator[list[tuple[int, str, str]]]:
 
 def _indexed_past_end(container: InputContainer, stream: av.VideoStream) -> bool:
     entries = stream.index_entries
-    return bool(len(entries)) and entries[-1].pos + entries[-1].size > container.size
+    return bool(len(entries)) and entries[-1].pos + entries[-1].size > (container.size or np.inf)
 
 
 def _length_size(stream: av.VideoStream) -> int:

@@ -2,17 +2,19 @@
 
 import json
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from reelpick.models.dense import Dense, uses_onednn
 from reelpick.models.dinov2 import Dinov2
-from reelpick.schemas.errors import ReelpickError
+from reelpick.schemas.errors import BackboneError, ReelpickError
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -44,24 +46,46 @@ def has_bf16(device: torch.device) -> bool:
 class Backbone:
     """uint8 pixels (batch, *shape, 3) to unit vectors (batch, width). Safe to share between threads."""
 
-    def __init__(self, name: str, load: Callable[[], nn.Module], shape: tuple[int, ...], device: torch.device) -> None:
+    def __init__(
+        self, name: str, load: Callable[[], nn.Module], shape: tuple[int, ...], device: torch.device, width: int | None
+    ) -> None:
+        """Where the `width` is known, the weights are loaded only once they are needed."""
         self.device = device
         self.dtype = torch.bfloat16 if has_bf16(device) else torch.float16 if device.type == "cuda" else torch.float32
-        try:
-            network = load().eval().requires_grad_(False).to(device, self.dtype)
-            if uses_onednn(device):
+        self._name, self._load, self._shape, self._lock = name, load, shape, threading.Lock()
+        self._network: nn.Module | None = None
+        self.width = width or self(torch.zeros(1, *shape, 3, dtype=torch.uint8)).shape[1]
+
+    def load(self) -> nn.Module:
+        with self._lock, self._explaining():
+            if self._network is None:
+                network = self._load().eval().requires_grad_(False).to(self.device, self.dtype)
                 for layer in network.modules():
-                    if isinstance(layer, Dense):
+                    if isinstance(layer, Dense) and uses_onednn(self.device):
                         layer.pack()
-            self._network = network
-            self.width = self(torch.zeros(1, *shape, 3, dtype=torch.uint8)).shape[1]
+                self._network = network
+            return self._network
+
+    def __call__(self, pictures: Tensor) -> Tensor:
+        network = self.load()
+        with torch.inference_mode(), self._explaining():
+            return nn.functional.normalize(network(pictures.to(self.device)).float(), dim=1).cpu()
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
         except (OSError, KeyError, ValueError, RuntimeError, SafetensorError) as error:
             cause = str(error).partition("\n")[0]
-            raise ReelpickError(f"{name}: cannot run this backbone at {shape[-1]} px: {cause}") from error
+            raise BackboneError(f"{self._name}: cannot run this backbone at {self._shape[-1]} px: {cause}") from error
 
-    @torch.inference_mode()
-    def __call__(self, pictures: Tensor) -> Tensor:
-        return nn.functional.normalize(self._network(pictures.to(self.device)).float(), dim=1).cpu()
+
+def known_width(folder: Path) -> int | None:
+    """Of a DINOv2 whose files look whole."""
+    with suppress(OSError, ValueError, KeyError, SafetensorError), safe_open(folder / "model.safetensors", "pt"):
+        config = json.loads((folder / "config.json").read_bytes())
+        return int(config["hidden_size"]) if config["architectures"] == ["Dinov2Model"] else None
+    return None
 
 
 def load_image_model(folder: Path, size: int) -> nn.Module:

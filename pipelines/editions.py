@@ -78,15 +78,25 @@ class Editions:
         return wanted
 
     def answer(self, user_id: str, work: Callable[[Edition, Viewer | None], T]) -> T:
-        """Work with the live edition and the user as it sees them. If that is retired midway, start again."""
+        """Work with the live edition and the user as it sees them."""
+        head = self._store.encodings.look_up(user_id)
+
+        def attempt(edition: Edition) -> T:
+            current = head if edition.number == head.live else self._store.encodings.look_up(user_id)
+            return work(edition, edition.histories.viewer(user_id, current))
+
+        return self.with_live(attempt, head.live)
+
+    def with_live(self, work: Callable[[Edition], T], number: int | None = None) -> T:
+        """If the edition is retired midway, start again. `number` saves a look-up for a caller who has it."""
+        edition = self.get(number) if number else self.live()
         while True:
-            head = self._store.encodings.look_up(user_id)
-            edition = self.get(head.live)
             try:
-                return work(edition, edition.histories.viewer(user_id, head))
+                return work(edition)
             except MissingFeaturesError:
-                if self.live().number == edition.number:
+                if (live := self.live()).number == edition.number:
                     raise
+                edition = live
 
     def z_h(self, user_id: str) -> tuple[Edition, Vectors | None]:
         edition, number = self.update([user_id]), self._store.encodings.look_up(user_id).number
@@ -100,11 +110,9 @@ class Editions:
 
     def update(self, user_ids: Collection[str]) -> Edition:
         """Make these users' z_h durable in the live edition, and give that."""
-        while True:
-            edition = self.live()
-            try:
-                edition.histories.update(user_ids)
-                return edition
-            except MissingFeaturesError:
-                if self.live().number == edition.number:
-                    raise
+
+        def attempt(edition: Edition) -> Edition:
+            edition.histories.update(user_ids)
+            return edition
+
+        return self.with_live(attempt)

@@ -38,6 +38,9 @@ class FeatureSource(Protocol):
     spec: FeatureSpec
     videos_at_once: int  # That keep it busy, each on a thread of its own.
 
+    def load(self) -> None:
+        """Do now what the first video would otherwise wait for."""
+
     def check(self, path: Path) -> None:
         """Refuse what can be refused without reading the whole file."""
 
@@ -69,6 +72,9 @@ class Extractor:
 
     def sampler(self, gpu: int | None) -> Sampler:
         return partial(sample_frames, step_s=self.preset.step_s, size=self.preset.size, threads=self.threads, gpu=gpu)
+
+    def load(self) -> None:
+        self.backbone.load()
 
     def check(self, path: Path) -> None:
         isolation.call(check_header, path)
@@ -107,6 +113,7 @@ class Extractor:
         with closing(isolation.stream(scan, path, sampler)) as scanned:
             timeline = next(scanned)
             assert isinstance(timeline, Timeline)
+            self.load()  # With all of torch's threads, while the decoder runs ahead.
             for batch, vectors in self.embed(samples(scanned)):
                 displayed = displayed or batch[0].displayed
                 times += [sample.time_s for sample in batch]

@@ -1,7 +1,6 @@
 """Choose an extractor by its backbone's name: an image model, C3D, or features computed elsewhere."""
 
 import hashlib
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from reelpick.media.container import open_file
 from reelpick.media.sampler import sample_clips
 from reelpick.media.scan import Sampler
 from reelpick.models import c3d
-from reelpick.models.backbone import Backbone, choose_device, load_image_model
+from reelpick.models.backbone import Backbone, choose_device, known_width, load_image_model
 from reelpick.models.hub import find_backbone, fingerprint
 from reelpick.pipelines.extract import Extractor, FeatureSource, Progress
 from reelpick.schemas.errors import InputError
@@ -43,13 +42,12 @@ def open_extractor(preset: Preset, device: str | None = None, threads: int | Non
         with open_file(Path(rest)) as file:
             weights = f"{kind} {content_hash(file)}"
         shape = (c3d.FRAMES, c3d.SIZE, c3d.SIZE)
-        backbone = Backbone(rest, lambda: c3d.C3d(Path(rest), C3D_LAYERS[kind]), shape, choose_device(device))
+        backbone = Backbone(rest, lambda: c3d.C3d(Path(rest), C3D_LAYERS[kind]), shape, choose_device(device), None)
         return ClipExtractor(preset, backbone, weights, threads)
     folder, shape2d = find_backbone(preset.backbone), (preset.size, preset.size)
-    with ThreadPoolExecutor(1) as pool:
-        hashing = pool.submit(fingerprint, folder)
-        backbone = Backbone(str(folder), lambda: load_image_model(folder, preset.size), shape2d, choose_device(device))
-    return Extractor(preset, backbone, hashing.result(), threads)
+    load = partial(load_image_model, folder, preset.size)
+    backbone = Backbone(str(folder), load, shape2d, choose_device(device), known_width(folder))
+    return Extractor(preset, backbone, fingerprint(folder), threads)
 
 
 class ClipExtractor(Extractor):
@@ -69,6 +67,9 @@ class ImportedFeatures:
     def __init__(self, preset: Preset) -> None:
         name = hashlib.sha256(repr(preset).encode()).hexdigest()[:16]
         self.spec = FeatureSpec(name, preset.size, preset.step_s)
+
+    def load(self) -> None:
+        pass
 
     def check(self, path: Path) -> None:
         open_file(path).close()

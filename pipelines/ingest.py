@@ -15,7 +15,7 @@ from reelpick.pipelines.feed import scenes_of
 from reelpick.pipelines.fetch import Fetcher
 from reelpick.pipelines.rank import EncodedVideo, rank
 from reelpick.pipelines.telemetry import STAGES, VISIBLE
-from reelpick.schemas.errors import DecoderStoppedError, InputError, NotFoundError, ReelpickError
+from reelpick.schemas.errors import BackboneError, DecoderStoppedError, InputError, NotFoundError, ReelpickError
 from reelpick.schemas.events import HighlightsReady, ScoredSpan
 from reelpick.schemas.presets import Preset
 from reelpick.schemas.results import Wish
@@ -64,7 +64,7 @@ class Ingester:
         except (_AbandonedError, *OUTAGES):
             self._patiently(partial(jobs.release, job))
         except Exception as error:
-            is_final = isinstance(error, ReelpickError) and not isinstance(error, DecoderStoppedError)
+            is_final = isinstance(error, ReelpickError) and not isinstance(error, DecoderStoppedError | BackboneError)
             if not is_final:
                 log.warning("video will be tried again", extra=_about(job), exc_info=True)
             self._patiently(partial(self._fail if is_final else self._retry, job, _reason(error)))

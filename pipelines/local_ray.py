@@ -2,10 +2,13 @@
 
 import logging
 import os
+import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from reelpick.storage.files import write_whole
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -31,6 +34,9 @@ def isolate_ray(home: Path) -> None:
     home.mkdir(0o700, exist_ok=True)
     # Even with usage statistics off, Ray asks cloud metadata addresses unless this file is in its home.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    if not (token := home / ".ray" / "auth_token").exists():  # Ray would make one, and log that it had.
+        token.parent.mkdir(exist_ok=True)
+        write_whole(token, secrets.token_hex(32).encode(), mode=0o600)
     if "PYTHONUSERBASE" not in os.environ:  # So that replicas still find what `pip install --user` put there.
         import site
 
@@ -40,6 +46,8 @@ def isolate_ray(home: Path) -> None:
     for variable, name in _AT_HOME.items():
         os.environ.setdefault(variable, str(Path.home() / name))
     os.environ.setdefault("RAY_worker_niceness", "0")  # Or any other program goes before a viewer's request.
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
+    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # Nothing drains this machine.
     os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Ray warns of its own code.
     os.environ.update(_QUIET, HOME=str(home))
 

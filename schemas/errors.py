@@ -23,6 +23,10 @@ class DecoderStoppedError(InputError):
     """Something else ended the decoder's process, so the file may be sound."""
 
 
+class BackboneError(ReelpickError):
+    """The backbone cannot run, which is no fault of the video in hand."""
+
+
 class NotFoundError(ReelpickError):
     """No such video, user or preview."""
 

@@ -61,7 +61,7 @@ def test_a_backfill_resumes_and_never_undoes_a_live_event(backend, tmp_path, mon
         pages.append(events[0].gif_id)
         if len(pages) == 2:
             raise KeyboardInterrupt
-        real(store, editions, events, **options)
+        return real(store, editions, events, **options)
 
     monkeypatch.setattr(backfill, "apply_events", interrupted)
     assert [main(command), main(command)] == [130, 0]

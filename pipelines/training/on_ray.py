@@ -65,11 +65,19 @@ def warm_cache(paths: Sequence[Path], preset: Preset, cache: Path, workers: int,
         ray.kill(actor)
 
 
+class _TorchTrainer(ray.train.torch.TorchTrainer):
+    def _create_default_callbacks(self) -> list[object]:
+        """A private Ray needs no cleaning up after, and without a dashboard the cleaner takes 12 s to stop."""
+        return [
+            each for each in super()._create_default_callbacks() if "PlacementGroupCleaner" not in type(each).__name__
+        ]
+
+
 def run_on_ray(task: Task, work: Path, workers: int, on_gpu: bool) -> None:
     """Each worker does the task. If one dies, all start it again."""
     if on_gpu and workers > torch.cuda.device_count():
         raise ReelpickError(f"--workers {workers} needs as many GPUs, and there are {torch.cuda.device_count()}")
-    trainer = ray.train.torch.TorchTrainer(
+    trainer = _TorchTrainer(
         _work,
         train_loop_config={"task": task, "log": work / _LOG, "threads": max(1, usable_cores() // workers)},
         scaling_config=ray.train.ScalingConfig(

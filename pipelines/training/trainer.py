@@ -81,7 +81,9 @@ class Trainer:
         if not all(any(e.video_id in paths for e in part.examples) for part in (self.training, self.validation)):
             raise ReelpickError("training and validation each need a user whose target video is there")
         self.materials = (
-            stored_materials(sources.service, paths, self.spec) if sources.service else Materials(paths, self.features)
+            stored_materials(sources.service, paths, self.spec)
+            if sources.service
+            else Materials(paths, self.features, self._extractor.videos_at_once)
         )
 
     @contextmanager
@@ -127,7 +129,9 @@ class Trainer:
     def _write_shards(self, cache: Path) -> None:
         from reelpick.pipelines.training.on_ray import warm_cache
 
-        if cold := [path for path in self._videos if not is_cached(self._extractor, path, cache)]:
+        # One worker on a CPU would do what this process does below.
+        shared_out = self._videos if self._on_gpu or self._workers > 1 else []
+        if cold := [path for path in shared_out if not is_cached(self._extractor, path, cache)]:
             warm_cache(cold, self._located, cache, self._workers, self._on_gpu)
         unlabelled = map(self.features, self._unlabelled)
         self._counts: Sequence[int] = [

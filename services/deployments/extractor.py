@@ -16,10 +16,12 @@ class Extractor(Replica):
         super().__init__(settings)
         editions = Editions(self.store, self.device)
         extractors = lru_cache(maxsize=2)(partial(open_extractor, device=self.device))
-        at_once = extractors(editions.live().description.preset).videos_at_once
+        (first := extractors(editions.live().description.preset)).load()
         fetcher, upkeep = Fetcher(settings.allow), Upkeep(self.store, editions)
         self._ingester = Ingester(self.store, editions, extractors, fetcher, announces=bool(settings.kafka))
-        for _ in range(1 if self.device == "cpu" else at_once):  # On a CPU, a second would only delay the first.
+        for _ in range(
+            1 if self.device == "cpu" else first.videos_at_once
+        ):  # On a CPU, a second would only delay the first.
             self.background.keep_doing("ingest", self._ingester.process_next, 0.05, niceness=10)
         self.background.keep_doing("users", upkeep.encode_users, 0.25)
         self.background.keep_doing("promotion", upkeep.promote, 0.5)

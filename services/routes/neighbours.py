@@ -36,11 +36,11 @@ def similar_users(service: AsReader, user: Id, top: Top = 10) -> Neighbours:
 def audience(service: AsReader, video: Id, top: Top = 10) -> Neighbours:
     """The users whose z_h is nearest to that of someone who had cut each of the video's scenes."""
 
-    def answer(edition: Edition, _viewer: object) -> Neighbours:
+    def answer(edition: Edition) -> Neighbours:
         scenes = scenes_of(edition.catalogue.features(service.store.videos.ready(video).content))
         return _named(edition.users.nearest(edition.scorer.direction(edition.scorer.encode_history(list(scenes))), top))
 
-    return service.editions.answer("", answer)
+    return service.editions.with_live(answer)
 
 
 def _named(nearest: list[tuple[str, float]]) -> Neighbours:
