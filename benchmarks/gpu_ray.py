@@ -30,7 +30,6 @@ def require(holds: object, what: str) -> None:
 
 
 def check_faiss(copier) -> None:
-    require(copier, "FAISS sees a GPU")
     vectors = unit(np.random.default_rng(0).standard_normal((19_000, 768), np.float32))
     indexes = [VectorIndex(768, 48, copier=each) for each in (None, copier)]
     for index in indexes:
@@ -48,12 +47,12 @@ def check_training(work: Path, backbone: Path, device: str) -> Path:
         rows += [f"{user % VIDEOS},0,2,u{user},False", f"{(user + 1) % VIDEOS},2,2,u{user},True"]
     (work / "gifs.csv").write_text("\n".join(rows))
     options = {"videos": work / "videos", "backbone": backbone, "device": device, "epochs": 3, "out": work / "model"}
-    command = [sys.executable, "-m", "reelpick.cli", "train", work / "gifs.csv", "--no-cache"]
+    command = [sys.executable, "-m", "reelpick.cli", "train", work / "gifs.csv", "--no-cache", "--batch-size=4"]
     start = time.perf_counter()
     subprocess.run([*command, *(f"--{name}={value}" for name, value in options.items())], check=True)
     metrics = read_card(work / "model").metrics
-    learnt = metrics["device"].startswith(device) and metrics["best_epoch"] > 0
-    require(learnt, f"Ray Train learnt on {metrics['device']}, in {time.perf_counter() - start:.0f} s")
+    learnt = metrics["device"].startswith(device) and metrics["losses"][-1] < metrics["losses"][0]
+    require(learnt, f"Ray Train lowered the loss on {metrics['device']}, in {time.perf_counter() - start:.0f} s")
     return work / "model"
 
 
@@ -82,6 +81,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="`cpu` rehearses the same steps")
     device = parser.parse_args().device
+    if device == "cuda":
+        require(faiss.get_num_gpus(), "FAISS sees a GPU")
     check_faiss(gpu_copier() if device == "cuda" else faiss.clone_index)
     with tempfile.TemporaryDirectory() as folder:
         (work := Path(folder)).joinpath("videos").mkdir()

@@ -23,7 +23,9 @@ def pictures_at(timeline: Timeline, times_s: Sequence[float], size: Size) -> Ite
     return _painted_at(timeline, times_s, size, Painter.paint)
 
 
-def yuv_at(timeline: Timeline, times_s: Sequence[float], size: Size, matrix: Colorspace) -> Iterator[VideoFrame]:
+def yuv_at(
+    timeline: Timeline, times_s: Sequence[float], size: Size, matrix: Colorspace | None = None
+) -> Iterator[VideoFrame]:
     return _painted_at(timeline, times_s, size, partial(Painter.paint_yuv, matrix=matrix))
 
 

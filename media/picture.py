@@ -18,7 +18,7 @@ Picture = NDArray[np.uint8]  # Height x width x RGB.
 
 _SHRINKING = Interpolation.AREA | Interpolation.FULL_CHR_H_INT
 _BACKDROP = 128  # Behind what is transparent. Both dark and light drawings show on it.
-_UNSPECIFIED = 2
+_UNSPECIFIED, _BT601 = 2, (5, 6)  # Codes for a matrix.
 
 
 @dataclass(frozen=True)
@@ -66,21 +66,20 @@ class Painter:
             pixels = cast("Picture", self._scale(_opaque(frame), "rgb24").to_ndarray())
         return np.array(orientation.apply(pixels), order="C")
 
-    def paint_yuv(self, frame: av.VideoFrame, matrix: Colorspace) -> av.VideoFrame:
-        """The same picture for an encoder, at an even size. Most frames need not pass through RGB for it."""
+    def paint_yuv(self, frame: av.VideoFrame, matrix: Colorspace | None) -> av.VideoFrame:
+        """The same picture for an encoder, at an even size. With no `matrix`, it keeps its own where that is usual."""
+        matrix = matrix or (Colorspace.ITU601 if _matrix_of(frame) in _BT601 else Colorspace.ITU709)
         if frame.color_trc in HDR_TRANSFERS or _has_alpha(frame):
             rgb = av.VideoFrame.from_numpy_buffer(self.paint(frame), "rgb24")
-            return self._converter.reformat(
+            small = self._converter.reformat(
                 rgb, format="yuv420p", dst_colorspace=matrix, dst_color_range=ColorRange.MPEG, threads=1
             )
-        small = self._scale(frame, "yuv420p", matrix)
-        if self._upright(frame) == Orientation():
-            small.pict_type = PictureType.NONE  # Or the encoder would repeat the source's choice.
-            return small
-        luma, chroma = np.split(cast("Picture", small.to_ndarray()), [small.height])
-        planes = [luma, *chroma.reshape(2, small.height // 2, small.width // 2)]
-        turned = np.concatenate([self._upright(frame).apply(plane).ravel() for plane in planes])
-        return av.VideoFrame.from_ndarray(turned.reshape(-1, self._size[0]), "yuv420p")
+        elif (orientation := self._upright(frame)) == Orientation():
+            small = self._scale(frame, "yuv420p", matrix)
+        else:
+            small = _turned(self._scale(frame, "yuv420p", matrix), orientation)
+        small.colorspace, small.pict_type = matrix, PictureType.NONE  # Or an encoder repeats the source's frame types.
+        return small
 
     def _upright(self, frame: av.VideoFrame) -> Orientation:
         self._orientation = self._orientation or Orientation.of(frame)
@@ -88,14 +87,12 @@ class Painter:
 
     def _scale(self, frame: av.VideoFrame, format: str, matrix: Colorspace | None = None) -> av.VideoFrame:
         width, height = self._size[::-1] if self._upright(frame).transpose else self._size
-        # Players take untagged HD video to be BT.709, where FFmpeg would take BT.601.
-        untagged = Colorspace.ITU709 if frame.width >= 1280 or frame.height > 576 else Colorspace.ITU601
         return self._scaler.reformat(
             self._one_field(frame) if frame.interlaced_frame else frame,
             width,
             height,
             format,
-            src_colorspace=untagged if frame.colorspace == _UNSPECIFIED else None,
+            src_colorspace=_matrix_of(frame) if frame.colorspace == _UNSPECIFIED else None,
             dst_colorspace=matrix,
             dst_color_range=None if matrix is None else ColorRange.MPEG,
             interpolation=self._interpolation,
@@ -114,6 +111,20 @@ class Painter:
             self._fields = shape, graph
         self._fields[1].vpush(frame)
         return self._fields[1].vpull()
+
+
+def _matrix_of(frame: av.VideoFrame) -> int:
+    """Players take untagged HD video to be BT.709, where FFmpeg would take BT.601."""
+    if frame.colorspace != _UNSPECIFIED:
+        return frame.colorspace
+    return Colorspace.ITU709 if frame.width >= 1280 or frame.height > 576 else Colorspace.ITU601
+
+
+def _turned(frame: av.VideoFrame, orientation: Orientation) -> av.VideoFrame:
+    luma, chroma = np.split(cast("Picture", frame.to_ndarray()), [frame.height])
+    planes = [orientation.apply(plane) for plane in (luma, *chroma.reshape(2, frame.height // 2, frame.width // 2))]
+    packed = np.concatenate([plane.ravel() for plane in planes]).reshape(-1, planes[0].shape[1])
+    return av.VideoFrame.from_ndarray(packed, "yuv420p")
 
 
 def _has_alpha(frame: av.VideoFrame) -> bool:

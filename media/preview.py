@@ -21,7 +21,7 @@ from reelpick.schemas.results import PreviewFormat
 RENDERER_VERSION = 2
 MEDIA_TYPES = {"gif": "image/gif", "webp": "image/webp", "mp4": "video/mp4"}
 H264_OPTIONS = {"preset": "veryfast", "crf": "23", "color_range": "tv"}
-H264_OPTIONS |= dict.fromkeys(("colorspace", "color_primaries", "color_trc"), "bt709")
+H264_OPTIONS |= dict.fromkeys(("color_primaries", "color_trc"), "bt709")
 
 _IMAGE_SIDE, _VIDEO_SIDE = 480, 720
 _IMAGE_RATE = Fraction(25, 2)  # A GIF counts time in hundredths of a second, and this is eight of them.
@@ -55,6 +55,7 @@ def write_frames(stream: av.VideoStream, frames: Iterable[av.VideoFrame], rate: 
             if index == 0:
                 stream.cctx.width, stream.cctx.height = frame.width, frame.height
                 stream.cctx.pix_fmt, stream.cctx.thread_type = frame.format.name, "AUTO"
+                stream.cctx.colorspace = frame.colorspace
             stream.container.mux(stream.encode(frame))  # type: ignore[attr-defined]
             PULSE.set()
 
@@ -76,7 +77,7 @@ def _webp(timeline: Timeline, times_s: Sequence[float], rate: Fraction) -> bytes
 def _mp4(timeline: Timeline, times_s: Sequence[float], rate: Fraction) -> bytes:
     with NamedTemporaryFile() as file:  # Moving the index to the front, to play while loading, needs a file.
         with av.open(file.name, "w", "mp4", container_options={"movflags": "+faststart"}) as output:
-            _encode(output, "libx264", yuv_at(timeline, times_s, _VIDEO_SIDE, Colorspace.ITU709), rate, H264_OPTIONS)
+            _encode(output, "libx264", yuv_at(timeline, times_s, _VIDEO_SIDE), rate, H264_OPTIONS)
         return file.read()
 
 

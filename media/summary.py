@@ -6,7 +6,6 @@ from pathlib import Path
 
 import av
 import numpy as np
-from av.video.reformatter import Colorspace
 
 from reelpick.media import sound
 from reelpick.media.clip import yuv_at
@@ -31,7 +30,7 @@ def render_summary(source: Path, spans: Sequence[tuple[float, float]], out: Path
         written = 0
         for (start_s, end_s), count, first_sample in zip(spans, counts, ends, strict=False):
             times = frame_times(start_s, end_s, count, rate)
-            write_frames(video, yuv_at(timeline, times, _LONGEST_SIDE, Colorspace.ITU709), rate, written)
+            write_frames(video, yuv_at(timeline, times, _LONGEST_SIDE), rate, written)
             written += count
             if audio and tracks:
                 samples = av.AudioFrame.from_ndarray(next(tracks), "fltp", "stereo")

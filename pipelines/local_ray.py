@@ -35,7 +35,7 @@ def isolate_ray(home: Path) -> None:
     # Even with usage statistics off, Ray asks cloud metadata addresses unless this file is in its home.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     if not (token := home / ".ray" / "auth_token").exists():  # Ray would make one, and log that it had.
-        token.parent.mkdir(exist_ok=True)
+        token.parent.mkdir(0o700, exist_ok=True)
         write_whole(token, secrets.token_hex(32).encode(), mode=0o600)
     if "PYTHONUSERBASE" not in os.environ:  # So that replicas still find what `pip install --user` put there.
         import site

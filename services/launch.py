@@ -47,8 +47,6 @@ def serve_until_stopped(settings: Settings) -> None:
         _announce(settings, data)
         stop.wait()
         serve.delete(_NAME)  # Which waits for the replicas to drain.
-        if not settings.ray:
-            serve.shutdown()
 
 
 @contextmanager

@@ -40,6 +40,23 @@ def test_colours_survive(format):
     assert difference(frames[0], source) < 3  # A fixed palette gives over 5.
 
 
+@pytest.mark.parametrize("format", ["webp", "mp4"])
+@pytest.mark.parametrize(
+    ("matrix", "levels", "degrees"), [("bt709", "tv", 0), ("smpte170m", "pc", 0), ("bt470bg", "tv", 90)]
+)
+def test_any_matrix_range_and_turn_give_the_same_colours(tmp_path, format, matrix, levels, degrees):
+    colours = np.array([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [20, 20, 20]]], np.uint8)
+    Image.fromarray(colours.repeat(48, 0).repeat(80, 1)).save(tmp_path / "a.png")
+    convert = ("-vf", f"scale=out_color_matrix={matrix}:out_range={levels}", "-pix_fmt", "yuv420p", "-crf", 1)
+    ffmpeg("-i", tmp_path / "a.png", *convert, "-colorspace", matrix, "-color_range", levels, tmp_path / "a.mp4")
+    ffmpeg("-i", tmp_path / "a.mp4", "-c", "copy", "-metadata:s:v", f"rotate={degrees}", tmp_path / "b.mp4")
+    (shown,), expected = play(render_preview(tmp_path / "b.mp4", 0, 0.04, format))[0], first_picture(tmp_path / "b.mp4")
+    middles = tuple(slice(side // 4, None, side // 2) for side in expected.shape[:2])
+    assert shown.shape == expected.shape
+    assert np.abs(shown[middles].astype(int) - expected[middles]).max() <= 6
+    assert degrees or np.abs(expected[middles].astype(int) - colours).max() <= 4
+
+
 @pytest.mark.parametrize("degrees", [0, 90, 180, -90])
 @pytest.mark.parametrize("mirrored", [False, True])
 def test_pictures_stand_as_a_player_shows_them(tmp_path, degrees, mirrored):
