@@ -1,13 +1,12 @@
-"""Peak memory of a whole `reelpick detect` and its decoders, on ten minutes of video and on two hours."""
+"""Peak memory of the main process of `reelpick detect`, on ten minutes of video and on two hours."""
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 
-import psutil
 from inputs import Case, add_input_arguments, make_input
 
 
@@ -21,14 +20,10 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-m", "reelpick.cli", "detect", video, "--cache", folder, "--out", folder]
             start = time.perf_counter()
-            process, peak = psutil.Popen(command, stdout=subprocess.DEVNULL), 0
-            while process.poll() is None:
-                with suppress(psutil.Error):
-                    peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children()]))
-                time.sleep(0.05)
-        if process.returncode:
+            _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+        if status:
             sys.exit("detect failed")
-        peaks.append(peak / 2**20)
+        peaks.append(usage.ru_maxrss / 1024)
         print(f"{minutes} minutes: {peaks[-1]:.0f} MiB, {time.perf_counter() - start:.0f} s", flush=True)
     print(f"Ratio {peaks[1] / peaks[0]:.2f}")
 

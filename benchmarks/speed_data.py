@@ -64,8 +64,8 @@ def measure(bench: Bench) -> None:
         simulate(folder, users)
         given = (folder / "gifs.csv", f"--videos={folder}/videos", f"--backbone=imported:{WIDTH}:0.5", "--no-cache")
         for command, other, script, options in (
-            ("predict", "A cosine script", COSINE + PREDICT, [f"--out={folder}/ours.jsonl"]),
-            ("evaluate", "A cosine script", COSINE + EVALUATE, []),
+            ("predict", "Floor: a cosine script", COSINE + PREDICT, [f"--out={folder}/ours.jsonl"]),
+            ("evaluate", "Floor: a cosine script", COSINE + EVALUATE, []),
             ("train", "A plain loop", TRAIN, [f"--epochs={EPOCHS}", f"--patience={EPOCHS}", f"--out={folder}/model"]),
         ):
             times = (

@@ -16,8 +16,8 @@ from reelpick.storage.formats import dump_state, load_features, load_state
 from reelpick.storage.library import features_name, state_name
 from reelpick.storage.store import Store
 
-_FEATURE_BYTES, _VIDEO_BYTES = 2**29, 2**30
-_OVERHEAD = 2**16  # Also keeps the number of mapped files within what the system allows.
+_FEATURE_BYTES, _VIDEO_BYTES = 2**29, 2**31  # The second holds the largest batch, of videos of a few minutes.
+_OVERHEAD = 2**17  # Also keeps the number of mapped files within what the system allows.
 _READS_AT_ONCE = 32
 
 

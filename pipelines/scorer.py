@@ -18,6 +18,7 @@ from reelpick.storage.model_folder import load_model, read_card
 
 # Raise this, and migrate the encodings, when a change to a model's code makes stored states differ from fresh ones.
 _CODE = 2
+_CPU_BATCH = 50  # Videos. A larger batch falls out of the cache.
 
 Steps = NDArray[np.float32]
 
@@ -86,7 +87,8 @@ class Scorer:
             steps = video["mask"].shape[1] if "mask" in video else 0
             state = video if crowd is None else video | {"crowd": torch.from_numpy(crowd[None]).to(self.device)}
             groups[steps.bit_length(), crowd is None].append((place, state))
-        for group in groups.values():
+        size = _CPU_BATCH if self.device == "cpu" else max(len(videos), 1)
+        for group in (alike[at : at + size] for alike in groups.values() for at in range(0, len(alike), size)):
             states = [state for _, state in group]
             logits, votes, lengths = self.model.score_many(states, self.no_history if user is None else user)
             curves, shares = logits.cpu().numpy(), votes.cpu().numpy()
