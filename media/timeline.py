@@ -22,7 +22,7 @@ _SEAM_S = 10.0
 # Every frame of these is painted over the one before, whatever its packet claims.
 _PAINTED = {"gif", "apng", "webp_anim"}
 _OPENING = 64  # Packets that are enough to find the first frame shown.
-_WINDOW_FROM_S, _WINDOW_MARGIN_S = 15.0, 2.0
+_SEEK_FROM_S, _WINDOW_MARGIN_S = 15.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,9 @@ def read_timeline(path: Path) -> Timeline:
 
 def timeline_around(path: Path, start_s: float, end_s: float) -> Timeline:
     """One that covers a span. Where the file has an index, the rest of it is not read."""
-    if start_s > _WINDOW_FROM_S:
-        with open_video(path) as (container, stream):
-            part = _read_part(path, container, stream, start_s, end_s) if container.format.name in INDEXED else None
-        if part:
-            return part
-    return read_timeline(path)
+    with open_video(path) as (container, stream):
+        part = _read_part(path, container, stream, start_s, end_s) if container.format.name in INDEXED else None
+    return part or read_timeline(path)
 
 
 @lru_cache(maxsize=4)
@@ -101,6 +98,9 @@ def _read_part(
     entry, until = (
         int((origin_s + time_s) / tick_s) for time_s in (start_s - _WINDOW_MARGIN_S, end_s + _WINDOW_MARGIN_S)
     )
+    if start_s < _SEEK_FROM_S:
+        with open_video(path) as afresh:
+            return _arrange(path, *afresh, *list_packets(path, *afresh, until=until))
     try:
         container.seek(entry, stream=stream)
         # From the keyframe before that one, which may only begin a gradual refresh.

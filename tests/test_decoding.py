@@ -75,7 +75,7 @@ def test_a_part_of_an_indexed_file_gives_the_frames_that_the_whole_does(tmp_path
     path = encode(
         tmp_path / f"a.{extension}", pictures, options={"x264-params": params, "preset": "superfast"}, ticks=ticks
     )
-    for first in (401, 545, 623, 780, 990):
+    for first in (0, 130, 401, 545, 623, 780, 990):
         times = [(first + offset + 0.5) / FPS for offset in range(10)]
         part = timeline_around(path, times[0], times[-1])
         assert len(part.time_s) < 400
