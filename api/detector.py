@@ -171,7 +171,7 @@ class Detector:
         scores = probability(self.scorer.score(encoded.state, user))
         spans = choose_shots(scores, features.step_s, features.duration_s, features.cuts, ratio)
         with saving(Path(out), [Path(video), *self.names.protected]) as partial:
-            isolation.call(render_summary, Path(video), spans, partial.absolute())
+            isolation.call(render_summary, Path(video), spans, partial.resolve())
         personalised = self.scorer.personalises(user)
         spans = [(round(start_s, 3), round(end_s, 3)) for start_s, end_s in spans]
         return Summary(
