@@ -43,6 +43,11 @@ def open_file(path: Path) -> BinaryIO:
         raise InputError(path, str(error.strerror).lower()) from error
 
 
+def identity_of(status: os.stat_result) -> tuple[int, ...]:
+    """It changes when the file is replaced or written to."""
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 @contextmanager
 def open_video(path: Path, gpu: int | None = None) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """The container, and the video stream that a player would show. With a `gpu`, its NVDEC decodes it."""

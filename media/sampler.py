@@ -50,8 +50,7 @@ def sample_frames(
     def sample(run: Run) -> Iterator[Sample]:
         if not hasattr(local, "reader"):
             # Whole GOPs on threads of their own scale best. With too few, the decoder's threads help out.
-            own_threads, deblock = math.ceil(threads / workers), timeline.pixels < _LARGE or gpu is not None
-            reader = Reader(timeline, threads=own_threads if gpu is None else 1, deblock=deblock, gpu=gpu)
+            reader = _reader(timeline, math.ceil(threads / workers), gpu)
             local.reader, local.painter = stack.enter_context(closing(reader)), Painter(size + 2 * left, size + 2 * top)
             readers.append(reader)
         for packet, frame in _decode_run(local.reader, timeline, run, step_s):
@@ -60,8 +59,8 @@ def sample_frames(
 
     with ExitStack() as stack:
         try:
-            glimpses = stack.enter_context(closing(_glimpses(timeline)))
-            left, top = (round(size * bar / (1 - 2 * bar)) for bar in find_bars(glimpses))
+            with closing(_glimpses(timeline)) as glimpses:
+                left, top = (round(size * bar / (1 - 2 * bar)) for bar in find_bars(glimpses))
             yield from in_order(sample, runs, workers)
         except av.FFmpegError as error:
             raise unreadable(timeline.path, error) from error
@@ -92,11 +91,17 @@ def nvdec_agrees(timeline: Timeline, gpu: int) -> bool:
     return False
 
 
+def _reader(timeline: Timeline, threads: int, gpu: int | None) -> Reader:
+    if gpu is not None:
+        return Reader(timeline, threads=1, gpu=gpu)
+    return Reader(timeline, threads=threads, deblock=timeline.pixels < _LARGE)
+
+
 def _glimpses(timeline: Timeline, gpu: int | None = None) -> Generator[Picture, None, None]:
     """A few frames from all over the video, each decoded when it is asked for. The cheapest come first."""
     step_s, painter = timeline.duration_s / _GLIMPSES, Painter(_GLIMPSE_SIDE, _GLIMPSE_SIDE)
     runs = sorted(plan_runs(timeline, step_s), key=lambda run: run.picks[0] != run.key)
-    with closing(Reader(timeline, threads=1, deblock=timeline.pixels < _LARGE or gpu is not None, gpu=gpu)) as reader:
+    with closing(_reader(timeline, 1, gpu)) as reader:
         for run in runs:
             for _, frame in reader.decode(run.key, max(run.picks), set(run.picks)):
                 yield painter.paint(frame)

@@ -10,7 +10,15 @@ import numpy as np
 from av.container import InputContainer
 from numpy.typing import NDArray
 
-from reelpick.media.container import INDEXED, check_duration, decode_packet, open_file, open_video, read_packets
+from reelpick.media.container import (
+    INDEXED,
+    check_duration,
+    decode_packet,
+    identity_of,
+    open_file,
+    open_video,
+    read_packets,
+)
 from reelpick.media.packets import MISSING, Packets, list_packets
 from reelpick.schemas.errors import InputError
 
@@ -71,7 +79,7 @@ class Timeline:
 def read_timeline(path: Path) -> Timeline:
     with open_file(path):
         status = path.stat()
-    return _read(path, (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return _read(path, identity_of(status))
 
 
 def timeline_around(path: Path, start_s: float, end_s: float) -> Timeline:

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from reelpick.media.container import open_file
+from reelpick.media.container import identity_of, open_file
 from reelpick.pipelines.extract import FeatureSource, Progress
 from reelpick.pipelines.memo import Memo
 from reelpick.schemas.errors import InputError
@@ -38,7 +38,7 @@ def is_cached(extractor: FeatureSource, path: Path, cache: Path) -> bool:
 def _entry(extractor: FeatureSource, path: Path, cache: Path) -> tuple[Path, os.stat_result]:
     with open_file(path) as file:
         status = os.fstat(file.fileno())
-        identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        identity = identity_of(status)
         if (content := _hashes.peek(identity)) is None:
             if status.st_size > _SLOW_TO_HASH:
                 extractor.check(path)

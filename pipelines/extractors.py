@@ -72,7 +72,7 @@ class ImportedFeatures:
         pass
 
     def check(self, path: Path) -> None:
-        open_file(path).close()
+        pass
 
     def extract(self, path: Path, progress: Progress | None = None) -> VideoFeatures:
         try:

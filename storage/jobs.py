@@ -70,6 +70,10 @@ class JobQueue:
         with self._database.read() as connection:
             return sum(_count(connection, kind, most) for kind in kinds)
 
+    def is_full(self, most: int) -> bool:
+        """Whether that many live uploads wait already."""
+        return self.backlog(live_only=True, most=most) >= most
+
     def owed(self, most: int = 100_000) -> int:
         """Videos that lack the candidate's files."""
         with self._database.read() as connection:

@@ -17,12 +17,12 @@ class PreviewCache:
 
     def keep(self, content: str, name: str, data: bytes) -> None:
         """A row comes before its file and goes after it, so that a crash leaves no file uncounted."""
+        fits = len(data) <= self._most_bytes
         with self._database.write() as (connection, _):
             first = connection.scalar(select(func.max(previews.c.end_byte))) or 0
             end = first + len(data)
-            if len(data) <= self._most_bytes:
+            if fits:
                 upsert(connection, previews, [{"content": content, "name": name, "first_byte": first, "end_byte": end}])
-        fits = len(data) <= self._most_bytes
         self._remove_before((end if fits else first) - self._most_bytes)
         if fits:
             if self._bucket.folder:

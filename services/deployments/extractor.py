@@ -19,9 +19,8 @@ class Extractor(Replica):
         (first := extractors(editions.live().description.preset)).load()
         fetcher, upkeep = Fetcher(settings.allow), Upkeep(self.store, editions)
         self._ingester = Ingester(self.store, editions, extractors, fetcher, announces=bool(settings.kafka))
-        for _ in range(
-            1 if self.device == "cpu" else first.videos_at_once
-        ):  # On a CPU, a second would only delay the first.
+        at_once = 1 if self.device == "cpu" else first.videos_at_once  # On a CPU, a second would only delay the first.
+        for _ in range(at_once):
             self.background.keep_doing("ingest", self._ingester.process_next, 0.05, niceness=10)
         self.background.keep_doing("users", upkeep.encode_users, 0.25)
         self.background.keep_doing("promotion", upkeep.promote, 0.5)

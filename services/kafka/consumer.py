@@ -130,7 +130,7 @@ class EventConsumer:
             if end is not None and position is not None:
                 LAG.labels(*partition).set(max(end - position, 0))
         if uploads := [partition for partition in assigned if partition.topic == self._broker.name(UPLOADS)]:
-            if self._store.jobs.backlog(live_only=True, most=most) < most:
+            if not self._store.jobs.is_full(most):
                 self._client.resume(*uploads)
             else:
                 self._client.pause(*uploads)

@@ -115,7 +115,7 @@ def delete_video(service: AsWriter, video: Id) -> None:
 
 def _check_backlog(service: Service) -> None:
     most = service.settings.max_backlog
-    if service.store.jobs.backlog(live_only=True, most=most) >= most:
+    if service.store.jobs.is_full(most):
         raise OverloadError(f"{most:,} uploads are waiting to be processed", 30)
 
 
