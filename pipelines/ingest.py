@@ -15,7 +15,14 @@ from reelpick.pipelines.feed import scenes_of
 from reelpick.pipelines.fetch import Fetcher
 from reelpick.pipelines.rank import EncodedVideo, rank
 from reelpick.pipelines.telemetry import STAGES, VISIBLE
-from reelpick.schemas.errors import BackboneError, DecoderStoppedError, InputError, NotFoundError, ReelpickError
+from reelpick.schemas.errors import (
+    BackboneError,
+    DecoderStoppedError,
+    DeviceLostError,
+    InputError,
+    NotFoundError,
+    ReelpickError,
+)
 from reelpick.schemas.events import HighlightsReady, ScoredSpan
 from reelpick.schemas.presets import Preset
 from reelpick.schemas.results import Wish
@@ -63,6 +70,9 @@ class Ingester:
                 self._process(job, check)
         except (_AbandonedError, *OUTAGES):
             self._patiently(partial(jobs.release, job))
+        except DeviceLostError:
+            self._patiently(partial(jobs.release, job))
+            raise
         except Exception as error:
             is_final = isinstance(error, ReelpickError) and not isinstance(error, DecoderStoppedError | BackboneError)
             if not is_final:
@@ -77,7 +87,7 @@ class Ingester:
         if job.is_upload and job.candidate:
             try:
                 videos.append(self._prepare(self._editions.get(job.candidate), content, job.video.category, check))
-            except _AbandonedError:
+            except (_AbandonedError, DeviceLostError):
                 raise
             except Exception:  # A faulty candidate must not hold up an upload. It is tried again as a job of its own.
                 complete = False

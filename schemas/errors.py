@@ -27,6 +27,10 @@ class BackboneError(ReelpickError):
     """The backbone cannot run, which is no fault of the video in hand."""
 
 
+class DeviceLostError(BackboneError):
+    """The GPU has failed in a way that only a new process can recover from."""
+
+
 class NotFoundError(ReelpickError):
     """No such video, user or preview."""
 
