@@ -1,6 +1,7 @@
 import json
 from itertools import product
 
+import h5py
 import numpy as np
 import pytest
 from footage import SHARED
@@ -78,6 +79,37 @@ def test_summe_takes_the_best_suited_annotator_and_stretches_frames_to_the_video
     assert result.metrics["map"].value == 55
 
 
+@pytest.fixture
+def simulated_tvsum(tmp_path):
+    """Made-up ratings in TVSum's layout: a MATLAB 7.3 struct array, whose fields are columns of references.
+
+    Each of two videos lasts 40 s at 10 frames a second, and its three annotators all prefer the same 4 s.
+    """
+    path = tmp_path / "ydata-tvsum50.mat"
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for row, (name, best_frame) in enumerate([("walk-1", 80), ("ride_2", 320)]):
+            ratings = np.ones((3, 400))
+            ratings[:, best_frame : best_frame + 40] = [[5], [4], [3]]
+            text = np.array([[ord(letter)] for letter in name], np.uint16)
+            for field, value in {"video": text, "length": [[40.0]], "user_anno": ratings}.items():
+                column = file.require_dataset(f"tvsum50/{field}", (2, 1), h5py.ref_dtype)
+                column[row, 0] = file.create_dataset(f"#refs#/{field}{row}", data=value).ref
+    return path
+
+
+def test_tvsum_highlights_are_the_frames_rated_above_an_annotators_median(simulated_tvsum):
+    examples = read_labels(simulated_tvsum).examples
+    found = [(each.video_id, each.video_s, each.answer, each.importance.max()) for each in examples]
+    videos = [("walk-1", [[8, 12]]), ("ride_2", [[32, 36]])]
+    assert found == [(name, 40, answer, rating) for name, answer in videos for rating in (5, 4, 3)]
+
+
+def test_tvsum_annotators_who_agree_predict_each_other(simulated_tvsum, capsys):
+    crowd, chance = (report(capsys, simulated_tvsum, "--model", name) for name in ("crowd", "random"))
+    assert (crowd["examples"], crowd["metrics"]["map"]["value"]) == (6, 100)
+    assert crowd["metrics"]["f_score"]["value"] > 65 > chance["metrics"]["f_score"]["value"]
+
+
 def test_the_crowd_leaves_out_the_user_and_every_answer(tmp_path):
     rows = ["v,0,1,a,False", "v,5,1,a,True", "v,2,1,b,False", "v,2,1,b,False", "v,8,1,b,True"]
     (tmp_path / "a.csv").write_text("\n".join(["youtubeId,start,duration,user_id,is_last", *rows]))
@@ -111,9 +143,6 @@ def test_baselines_on_the_real_phd_gifs_labels(capsys):
 @real_labels
 def test_the_other_published_labels(capsys):
     assert report(capsys, LABELS / "summe", "--model", "crowd")["metrics"]["map"]["value"] > 40
-    tvsum = report(capsys, LABELS / "tvsum" / "ydata-tvsum50.mat", "--model", "crowd")
-    assert tvsum["examples"] > 950
-    assert tvsum["metrics"]["f_score"]["value"] > 25
     splits = [read_labels(LABELS / "youtube-highlights", split) for split in ("train", "test")]
     videos = [{example.video_id for example in data.examples} for data in splits]
     assert (len(videos[0] | videos[1]), videos[0] & videos[1]) == (10, set())
