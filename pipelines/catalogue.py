@@ -7,7 +7,7 @@ from safetensors import SafetensorError
 
 from reelpick.media.threads import in_order
 from reelpick.models.base import State
-from reelpick.pipelines.memo import Memo
+from reelpick.pipelines.memo import Memo, before_slow_work
 from reelpick.pipelines.rank import EncodedVideo
 from reelpick.pipelines.scorer import Scorer
 from reelpick.schemas.errors import InputError
@@ -19,6 +19,7 @@ from reelpick.storage.store import Store
 _FEATURE_BYTES, _VIDEO_BYTES = 2**29, 2**31  # The second holds the largest batch, of videos of a few minutes.
 _OVERHEAD = 2**17  # Also keeps the number of mapped files within what the system allows.
 _READS_AT_ONCE = 32
+_LONG_STEPS = 3600  # Half an hour. Whatever is done with a longer video, such as weighing its crowd, is slow.
 
 
 class MissingFeaturesError(Exception):
@@ -32,7 +33,7 @@ class Catalogue:
         self._store, self._edition = store, edition
         self._scorer = scorer
         self._categories = categories
-        self._features = Memo[str, VideoFeatures](_FEATURE_BYTES, _features_size)
+        self._features = Memo[str, VideoFeatures](_FEATURE_BYTES, _size)
         self._videos = Memo[tuple[str, str | None], EncodedVideo](_VIDEO_BYTES, _size)
 
     def features(self, content: str) -> VideoFeatures:
@@ -50,7 +51,10 @@ class Catalogue:
 
     def load(self, content: str, category: str | None = None) -> EncodedVideo:
         key = content, category if category in self._categories else None
-        return self._videos.get(key, lambda: self.encode(content, self.features(content), category))
+        video = self._videos.get(key, lambda: self.encode(content, self.features(content), category))
+        if video.steps > _LONG_STEPS:
+            before_slow_work()
+        return video
 
     def forget_erased(self) -> None:
         def in_use(keys: list[tuple[str, str | None]]) -> list[tuple[str, str | None]]:
@@ -87,9 +91,5 @@ class Catalogue:
         return state
 
 
-def _features_size(features: VideoFeatures) -> int:
-    return _OVERHEAD + features.embeddings.nbytes + features.signals.nbytes
-
-
-def _size(video: EncodedVideo) -> int:
-    return _OVERHEAD + 2 * video.features.embeddings.nbytes + sum(tensor.nbytes for tensor in video.state.values())
+def _size(entry: VideoFeatures | EncodedVideo) -> int:
+    return _OVERHEAD + entry.nbytes

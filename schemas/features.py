@@ -54,6 +54,10 @@ class VideoFeatures:
     cut_off: bool = False  # The file ends before the video does.
 
     @property
+    def nbytes(self) -> int:
+        return self.embeddings.nbytes + self.signals.nbytes + self.frame_s.nbytes + self.cuts.nbytes
+
+    @property
     def warning(self) -> str | None:
         damaged_s = min(self.damaged_steps * self.step_s, self.duration_s)
         faults = [f"the file is cut off, and was read as far as {self.duration_s:.1f} s"] if self.cut_off else []
