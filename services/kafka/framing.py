@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections import defaultdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from reelpick.schemas.errors import InputError, ReelpickError
 from reelpick.schemas.settings import Settings
+from reelpick.services.kafka.times import Unit, declared_units, to_time
 
 UPLOADS, GIFS, DELETIONS, READY, DEAD = TOPICS = (
     "videos.uploaded",
@@ -20,8 +22,12 @@ UPLOADS, GIFS, DELETIONS, READY, DEAD = TOPICS = (
     "highlights.ready",
     "events.dead",
 )
+INCOMING = (UPLOADS, GIFS, DELETIONS)
 _SINGLE_OBJECT, _CONFLUENT = b"\xc3\x01", b"\x00"
 _REGISTRY_TIMEOUT_S = 10
+# The attributes that Avro's resolution uses of a writer's schema, and of a reader's. Logical types are not among them.
+_WRITER_KEYS = frozenset({"type", "name", "namespace", "fields", "symbols", "items", "values", "size"})
+_READER_KEYS = _WRITER_KEYS | {"default", "aliases"}
 
 
 def schema_of(topic: str) -> dict[str, Any]:
@@ -33,6 +39,21 @@ def single_object_header(schema: Any) -> bytes:
     return _SINGLE_OBJECT + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
 
 
+class _Writer:
+    """A producer's schema: how its bytes are laid out, and the units that its times may have."""
+
+    def __init__(self, schema: Any) -> None:
+        self.layout = _parse_only(_WRITER_KEYS, schema)
+        self.header = single_object_header(self.layout)
+        self.units: defaultdict[str, set[Unit]] = defaultdict(set)
+        self.add_units(schema)
+
+    def add_units(self, schema: Any) -> None:
+        """Accept the units of a schema that has the same layout."""
+        for field, unit in declared_units(schema):
+            self.units[field].add(unit)
+
+
 class Framing:
     """It reads both framings, and writes Confluent's where there is a registry.
 
@@ -42,9 +63,13 @@ class Framing:
     def __init__(self, settings: Settings) -> None:
         self._prefix, self._registry = settings.kafka_prefix, settings.schema_registry.rstrip("/")
         self._ours: dict[str, Any] = {topic: fastavro.parse_schema(schema_of(topic)) for topic in TOPICS}
-        self._headers = {} if self._registry else {t: single_object_header(self._ours[t]) for t in TOPICS}
-        known = [*_read_schemas(settings.schemas), *self._ours.values()]
-        self._writers = {single_object_header(schema): schema for schema in known}
+        self._readers = {topic: _parse_only(_READER_KEYS, schema_of(topic)) for topic in TOPICS}
+        self._our_headers = {topic: single_object_header(self._ours[topic]) for topic in TOPICS}
+        self._headers = {} if self._registry else self._our_headers
+        self._writers: dict[bytes, _Writer] = {}
+        for schema in [*_read_schemas(settings.schemas), *map(schema_of, TOPICS)]:
+            writer = _Writer(schema)
+            self._writers.setdefault(writer.header, writer).add_units(schema)
 
     def encode(self, topic: str, record: dict[str, Any]) -> bytes:
         if topic not in self._headers:
@@ -59,16 +84,20 @@ class Framing:
         size = 10 if value.startswith(_SINGLE_OBJECT) else 5 if value.startswith(_CONFLUENT) else 0
         if not 0 < size <= len(value):
             raise ReelpickError("not Avro in single-object encoding or Confluent's framing")
-        writer, ours, body = self._writer(value[:size]), self._ours[topic], io.BytesIO(value[size:])
+        writer, ours, body = self._writer(value[:size]), self._readers[topic], io.BytesIO(value[size:])
         try:
-            record: Any = fastavro.schemaless_reader(body, writer, None if writer is ours else ours)
+            reader = None if writer.header == self._our_headers[topic] else ours  # Resolving takes longer.
+            record: Any = fastavro.schemaless_reader(body, writer.layout, reader)
         except Exception as error:  # Wrong bytes raise whatever they happen to run into.
             raise ReelpickError(f"does not read as {ours['name']}: {type(error).__name__}: {error!s:.300}") from error
         if body.read(1):
             raise ReelpickError("there are bytes after the end of the record")
+        for field, units in writer.units.items():
+            if record.get(field) is not None:
+                record[field] = to_time(field, record[field], units)
         return dict(record)
 
-    def _writer(self, header: bytes) -> Any:
+    def _writer(self, header: bytes) -> _Writer:
         if header not in self._writers:
             if header.startswith(_SINGLE_OBJECT):
                 raise ReelpickError(f"unknown schema fingerprint {header[2:].hex()}: add its .avsc file to --schemas")
@@ -76,10 +105,9 @@ class Framing:
                 raise ReelpickError("it has Confluent's framing, and there is no --schema-registry")
             answer = self._ask("GET", f"/schemas/ids/{int.from_bytes(header[1:], signed=True)}")
             try:
-                schema = fastavro.parse_schema(json.loads(answer["schema"]))
+                self._writers[header] = _Writer(json.loads(answer["schema"]))
             except Exception as error:
                 raise ReelpickError("its schema in the registry is not a self-contained Avro one") from error
-            self._writers[header] = next((ours for ours in self._ours.values() if ours == schema), schema)
         return self._writers[header]
 
     def _ask(self, method: str, path: str, body: object = None) -> dict[str, Any]:
@@ -98,13 +126,20 @@ class Framing:
         return answer
 
 
+def _parse_only(keys: frozenset[str], schema: Any) -> Any:
+    """Parse a schema with its other attributes left out, so that fastavro gives each value just as it was written."""
+    kept = json.loads(json.dumps(schema), object_hook=lambda part: {key: part[key] for key in part if key in keys})
+    return fastavro.parse_schema(kept)
+
+
 def _read_schemas(folder: str) -> list[Any]:
     if folder and not Path(folder).is_dir():
         raise InputError(folder, "not a folder of .avsc files")
     schemas = []
     for path in sorted(Path(folder).glob("*.avsc")) if folder else ():
         try:
-            schemas.append(fastavro.parse_schema(json.loads(path.read_bytes())))
+            schemas.append(json.loads(path.read_bytes()))
+            _parse_only(_WRITER_KEYS, schemas[-1])
         except Exception as error:
             raise InputError(path, f"not an Avro schema ({type(error).__name__})") from error
     return schemas

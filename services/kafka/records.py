@@ -32,7 +32,7 @@ def to_event(topic: str, record: dict[str, Any]) -> PlatformEvent:
     except ValidationError as error:
         raise ReelpickError(name_faults(error.errors())) from error
     check_time(event)
-    if event.occurred_at.year <= 1970:  # A fingerprint does not tell one unit of time from another.
+    if event.occurred_at.year <= 1970:
         raise ReelpickError("occurred_at is in 1970 or before: it must count microseconds, not milliseconds")
     return event
 
