@@ -7,6 +7,27 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "/metrics does not answer: the service or its database is down"}
+      - alert: ReelpickNotConsuming
+        expr: max(reelpick_consumers_reading) == 0 and max(reelpick_consumers_wanted) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "Nothing reads Kafka: the brokers or the consumers are down, or cannot form a group"}
+      - alert: ReelpickPartitionsUnread
+        # A partition has a lag only while a consumer holds it and its leader answers.
+        expr: >-
+          max by (topic) (reelpick_topic_partitions)
+          unless max by (topic) (reelpick_topic_partitions)
+          <= count by (topic) (max by (topic, partition) (reelpick_consumer_lag))
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "Some partitions of {{ $labels.topic }} are not being read"}
+      - alert: ReelpickEventsLost
+        # The second half is for a loss that a new replica finds before it is first scraped.
+        expr: >-
+          sum by (topic) (increase(reelpick_events_lost_total[1h])) > 0
+          or sum by (topic) (reelpick_events_lost_total unless reelpick_events_lost_total offset 1h) > 0
+        labels: {severity: critical}
+        annotations: {summary: "Kafka deleted events on {{ $labels.topic }} before they were read: send them again"}
       - alert: ReelpickLagging
         expr: sum by (topic) (max by (topic, partition) (reelpick_consumer_lag)) > 10000
         for: 10m

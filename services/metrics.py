@@ -9,7 +9,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
-from reelpick.pipelines.telemetry import REGISTRY
+from reelpick.pipelines.telemetry import LAG, REGISTRY
+from reelpick.schemas.settings import Settings
 from reelpick.storage.outbox import count
 from reelpick.storage.store import Store
 
@@ -22,9 +23,10 @@ def report(store: Store, replica: str) -> None:
     store.notes.put("metrics", replica, generate_latest(REGISTRY).decode(), lifetime_s=_GONE_AFTER_S)
 
 
-def exposition(store: Store) -> bytes:
+def exposition(store: Store, settings: Settings | None = None) -> bytes:
+    """Return every replica's figures and the service's own, in Prometheus's text format."""
     registry = CollectorRegistry()
-    registry.register(_Everyone(store))
+    registry.register(_Everyone(store, settings.consumers if settings and settings.kafka else 0))
     return generate_latest(registry)
 
 
@@ -40,8 +42,8 @@ def _count_waiting(store: Store) -> int:
 
 
 class _Everyone(Collector):
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, consumers_wanted: int) -> None:
+        self._store, self._consumers_wanted = store, consumers_wanted
 
     def collect(self) -> Iterator[Metric]:
         store, merged = self._store, dict[str, Metric]()
@@ -51,6 +53,9 @@ class _Everyone(Collector):
                 for sample in family.samples:
                     whole.add_sample(sample.name, sample.labels | {"replica": replica}, sample.value)
         yield from merged.values()
+        reading = {sample.labels["replica"] for sample in merged[LAG.name].samples} if LAG.name in merged else set()
+        yield GaugeMetricFamily("reelpick_consumers_reading", "Consumers that know a partition's lag", len(reading))
+        yield GaugeMetricFamily("reelpick_consumers_wanted", "Consumers in the settings", self._consumers_wanted)
         yield GaugeMetricFamily("reelpick_backlog_videos", "Videos that wait for an extractor", store.jobs.backlog())
         yield GaugeMetricFamily("reelpick_gifs_waiting", "GIFs whose video is not ready", _count_waiting(store))
         yield GaugeMetricFamily("reelpick_outbox_events", "Results not yet published", count(store.database))

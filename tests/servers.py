@@ -3,11 +3,12 @@
 import itertools
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -47,6 +48,23 @@ class Server:
         if self.process.poll() is None:
             kill_family(self.process.pid)
             self.process.wait()
+
+    @contextmanager
+    def dead(self):
+        self.kill()
+        try:
+            yield
+        finally:
+            self.start()
+
+    @contextmanager
+    def frozen(self):
+        """Its connections stay open, and nothing answers on them."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def answers(self):
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):

@@ -1,12 +1,14 @@
 """Connections to Kafka, with the operator's security settings and topic prefix."""
 
+import logging
 import ssl
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.errors import KafkaError, TopicAlreadyExistsError
+from kafka.errors import BrokerResponseError, KafkaError, TopicAlreadyExistsError
+from kafka.net.compat import KafkaNetClient
 
 from reelpick.schemas.errors import ReelpickError
 from reelpick.schemas.events import HighlightsReady, PlatformEvent
@@ -14,8 +16,13 @@ from reelpick.schemas.settings import Settings
 from reelpick.services.kafka.framing import DEAD, TOPICS, Framing
 from reelpick.services.kafka.records import to_record
 
-_LARGEST_DEAD_LETTER = 2**24
-_PATIENCE_MS = 15_000
+log = logging.getLogger(__name__)
+
+# In bytes. A letter is larger than its event, so its topic asks for the first of these that the brokers allow.
+_DEAD_LETTER_LIMITS = (2**24, 2**23, 2**22, 2**21)
+PATIENCE_MS = 15_000
+_BOOTSTRAP_MS = 10_000  # How long a new client tries to reach its first broker.
+_METADATA_AGE_MS = 5000  # How long added partitions may go unnoticed. The client's default is five minutes.
 
 
 class Broker:
@@ -26,8 +33,9 @@ class Broker:
         self._connection: dict[str, Any] = {
             "bootstrap_servers": [server.strip() for server in settings.kafka.split(",")],
             "client_id": "reelpick",
-            "bootstrap_timeout_ms": 10_000,
+            "bootstrap_timeout_ms": _BOOTSTRAP_MS,
             "reconnect_backoff_max_ms": 2000,
+            "metadata_max_age_ms": _METADATA_AGE_MS,
             "security_protocol": settings.kafka_security.upper(),
         } | _security(settings)
 
@@ -38,21 +46,26 @@ class Broker:
         return name.removeprefix(self.settings.kafka_prefix)
 
     def create_topics(self) -> None:
-        """Those that are missing, with the brokers' own replication factor."""
-        with self.explaining(), closing(KafkaAdminClient(**self._connection)) as admin:
+        """Create those that are missing, with the brokers' own replication factor."""
+        with self.explaining(), closing(self.admin(2 * PATIENCE_MS)) as admin:
             existing = admin.list_topics()
             for topic in (topic for topic in TOPICS if self.name(topic) not in existing):
-                configs = {"max.message.bytes": str(_LARGEST_DEAD_LETTER)} if topic == DEAD else {}
-                layout = {"num_partitions": 1 if topic == DEAD else self.settings.kafka_partitions, "configs": configs}
-                with suppress(TopicAlreadyExistsError):
-                    admin.create_topics({self.name(topic): layout}, wait_for_metadata=True)
+                if topic == DEAD:
+                    _create_dead_letter_topic(admin, self.name(topic))
+                else:
+                    _create_topic(admin, self.name(topic), self.settings.kafka_partitions, {})
 
-    def consumer(self, group: str | None) -> KafkaConsumer:
-        """It starts from the oldest event, and commits only when told to."""
-        return KafkaConsumer(
+    def admin(self, timeout_ms: int) -> KafkaAdminClient:
+        """Return a client that waits that long for each answer."""
+        return self._connect(KafkaAdminClient, request_timeout_ms=timeout_ms)
+
+    def consumer(self, group: str | None, *, auto_offset_reset: str = "earliest") -> KafkaConsumer:
+        """Return a client that commits only when told to. By default it starts from the oldest event."""
+        return self._connect(
+            KafkaConsumer,
             group_id=group and self.name(group),
             enable_auto_commit=False,
-            auto_offset_reset="earliest",
+            auto_offset_reset=auto_offset_reset,
             isolation_level="read_committed",
             allow_auto_create_topics=False,
             session_timeout_ms=10_000,
@@ -60,17 +73,19 @@ class Broker:
             fetch_max_wait_ms=100,
             fetch_max_bytes=2**23,
             metrics_enabled=False,
-            **self._connection,
         )
 
-    def producer(self) -> "Producer":
+    def producer(self, *, idempotent: bool = True) -> "Producer":
+        """Return a producer. An idempotent one keeps order through retries, but one refused message ends it."""
         patience = {
-            "max_block_ms": _PATIENCE_MS,
-            "request_timeout_ms": _PATIENCE_MS,
-            "delivery_timeout_ms": 2 * _PATIENCE_MS,
+            "max_block_ms": PATIENCE_MS,
+            "request_timeout_ms": PATIENCE_MS,
+            "delivery_timeout_ms": 2 * PATIENCE_MS,
         }
         options = {
-            "max_request_size": _LARGEST_DEAD_LETTER,
+            "acks": "all",
+            "enable_idempotence": idempotent,
+            "max_request_size": max(_DEAD_LETTER_LIMITS),
             "allow_auto_create_topics": False,
             "metrics_enabled": False,
         }
@@ -83,6 +98,17 @@ class Broker:
             yield
         except (KafkaError, OSError) as error:
             raise ReelpickError(f"Kafka at {self.settings.kafka}: {error or type(error).__name__}") from error
+
+    def _connect(self, kind: Callable[..., Any], **options: Any) -> Any:
+        """Make a client. Left to itself, one that cannot connect keeps its thread and sockets for good."""
+        with ExitStack() as on_failure:
+
+            def network(**config: Any) -> KafkaNetClient:
+                return on_failure.enter_context(closing(KafkaNetClient(**config)))
+
+            client = kind(kafka_client=network, **options, **self._connection)
+            on_failure.pop_all()
+        return client
 
 
 class Producer:
@@ -98,10 +124,24 @@ class Producer:
     def send(self, messages: Iterable[tuple[str, bytes | None, bytes | None]]) -> None:
         """Each is a topic, a key and a value."""
         for sent in [self._client.send(self._broker.name(topic), value, key) for topic, key, value in messages]:
-            sent.get(4 * _PATIENCE_MS / 1000)
+            sent.get(4 * PATIENCE_MS / 1000)
 
     def close(self) -> None:
         self._client.close(timeout=0)  # Whatever is still unsent has been reported as failed.
+
+
+def _create_topic(admin: KafkaAdminClient, name: str, partitions: int, configs: dict[str, str]) -> None:
+    with suppress(TopicAlreadyExistsError):
+        admin.create_topics({name: {"num_partitions": partitions, "configs": configs}}, wait_for_metadata=True)
+
+
+def _create_dead_letter_topic(admin: KafkaAdminClient, name: str) -> None:
+    for limit in _DEAD_LETTER_LIMITS:
+        with suppress(BrokerResponseError):  # Any cause but the limit is raised again by the last try.
+            _create_topic(admin, name, 1, {"max.message.bytes": str(limit)})
+            return
+    _create_topic(admin, name, 1, {})
+    log.warning("%s has the brokers' own size limit, so the largest dead letters will lack their bytes", name)
 
 
 def _security(settings: Settings) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from contextlib import closing
 from datetime import UTC, datetime
 from typing import Any
 
-from kafka import OffsetAndMetadata, TopicPartition
+from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
 from kafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
 
 from reelpick.schemas.errors import ReelpickError
-from reelpick.services.kafka.broker import Broker, Producer
-from reelpick.services.kafka.framing import DEAD, DELETIONS, GIFS, UPLOADS
+from reelpick.services.kafka.broker import PATIENCE_MS, Broker, Producer
+from reelpick.services.kafka.framing import DEAD, INCOMING
 
 
 def letter_id(message: Any) -> str:
@@ -18,7 +18,7 @@ def letter_id(message: Any) -> str:
 
 
 def bury(broker: Broker, producer: Producer, refused: Sequence[tuple[Any, str]]) -> None:
-    """Each is a consumed message and a reason."""
+    """Each is a consumed message and a reason. The producer must not be idempotent, as a letter may be refused."""
 
     def letter(message: Any, reason: str, whole: bool = True) -> tuple[str, bytes | None, bytes]:
         record = {name: getattr(message, name) for name in ("topic", "partition", "offset")}
@@ -45,16 +45,29 @@ def go_through(broker: Broker, show: Callable[[dict[str, Any]], object], *, repl
             raise ReelpickError(f"Kafka has no topic {name}")
         consumer.assign(partitions)
         ends, seen = consumer.end_offsets(partitions), set()  # One that is refused again lands past these.
-        while any(consumer.position(partition) < end for partition, end in ends.items()):
-            for partition, messages in consumer.poll(1000).items():
+        while _has_more(consumer, ends):
+            if not (batch := consumer.poll(1000)):
+                consumer.end_offsets(partitions, PATIENCE_MS)  # Unlike `poll`, this raises if the brokers are gone.
+            for partition, messages in batch.items():
                 again = []
                 for message in (wanted := [each for each in messages if each.offset < ends[partition]]):
                     record = broker.framing.decode(DEAD, message.value)
                     if record["event_id"] not in seen:
                         seen.add(record["event_id"])
                         show(record)
-                        if record["value"] is not None and broker.topic(record["topic"]) in (UPLOADS, GIFS, DELETIONS):
+                        if record["value"] is not None and broker.topic(record["topic"]) in INCOMING:
                             again.append((broker.topic(record["topic"]), message.key, record["value"]))
                 if replay and wanted:
                     producer.send(again)
                     consumer.commit({partition: OffsetAndMetadata(wanted[-1].offset + 1, "", -1)})
+
+
+def _has_more(consumer: KafkaConsumer, ends: dict[TopicPartition, int]) -> bool:
+    for partition, end in ends.items():
+        if (position := consumer.position(partition, PATIENCE_MS)) is None:
+            raise ReelpickError(
+                "Kafka does not say which letters were replayed: the group's coordinator is unavailable"
+            )
+        if position < end:
+            return True
+    return False
