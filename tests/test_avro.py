@@ -138,6 +138,12 @@ def test_a_time_in_the_wrong_unit_is_refused_by_name(read, field, time, fault):
         read(GIF, **{field: time})
 
 
+@pytest.mark.parametrize("year", [1, 1969, 1970])
+def test_a_gif_may_be_dated_at_or_before_the_start_of_1970(read, year):
+    start = datetime(year, 1, 1, tzinfo=UTC)
+    assert read(GIF, created_at=("long", to_microseconds(start))).created_at == start
+
+
 def test_a_null_where_a_value_is_needed_is_refused(read):
     with pytest.raises(ReelpickError, match="does not read as"):
         read(GIF, occurred_at=(["null", "long"], None))

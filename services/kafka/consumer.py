@@ -83,6 +83,7 @@ class EventConsumer:
         self._watch.close()
 
     def _subscribe(self) -> Any:
+        """Return a new client, which joins the group as it polls."""
         # A restored database is behind the old group's offsets, so reads from the start under a new name.
         restored = self._store.notes.get("options", "restored")
         group = self._broker.settings.kafka_group + (f"-{restored}" if restored else "")
@@ -91,6 +92,7 @@ class EventConsumer:
         return client
 
     def _poll(self) -> dict[TopicPartition, list[Any]]:
+        """Return the next events of each partition that has any."""
         if self._client.group_metadata().state == MemberState.REBALANCING:
             # kafka-python 3.0.13 never completes a join that new metadata caused, if it ends between two polls.
             self._client._coordinator.request_rejoin()

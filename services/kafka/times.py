@@ -12,6 +12,7 @@ TIME_FIELDS = ("occurred_at", "created_at")
 # The end is less than a thousand times as far from 1970 as the start, so a count falls here in at most one unit.
 _EARLIEST_US = to_microseconds(datetime(1971, 1, 1, tzinfo=UTC))
 _LATEST_US = to_microseconds(datetime(2900, 1, 1, tzinfo=UTC))
+_YEAR_ONE_US = to_microseconds(datetime.min.replace(tzinfo=UTC))
 
 
 class Unit(Enum):
@@ -59,8 +60,9 @@ def to_time(field: str, count: int, units: Set[Unit]) -> datetime:
     for unit in units:
         if _is_believable(microseconds := count * unit.value // 1000):
             return from_microseconds(microseconds)
-    if count == 0:  # The same time in every unit.
-        return from_microseconds(0)
+    # No wrong unit puts a recent time before 1970, so such a time is meant. It often stands for "unknown".
+    if _YEAR_ONE_US <= (microseconds := count * min(unit.value for unit in units) // 1000) <= 0:
+        return from_microseconds(microseconds)
     expected = " or ".join(sorted(unit.name.lower() for unit in units))
     likely = [unit.name.lower() for unit in Unit if _is_believable(count * unit.value // 1000)]
     fault = f"looks like {likely[0]}" if likely else "is not a time between 1971 and 2900"
