@@ -13,7 +13,7 @@ from reelpick.media.sampler import sample_clips
 from reelpick.media.scan import Sampler
 from reelpick.models import c3d
 from reelpick.models.backbone import Backbone, choose_device, known_width, load_image_model
-from reelpick.models.hub import find_backbone, fingerprint
+from reelpick.models.hub import cached_copies, find_backbone, name_with_commit, version_fingerprints
 from reelpick.pipelines.extract import Extractor, FeatureSource, Progress
 from reelpick.schemas.errors import InputError
 from reelpick.schemas.features import FeatureSpec, VideoFeatures
@@ -30,8 +30,20 @@ def locate(preset: Preset) -> Preset:
     kind, _, rest = preset.backbone.partition(":")
     if kind == IMPORTED:
         return preset
-    path = f"{kind}:{Path(rest).absolute()}" if kind in C3D_LAYERS else find_backbone(preset.backbone).absolute()
+    path = f"{kind}:{Path(rest).absolute()}" if kind in C3D_LAYERS else _find_folder(preset).absolute()
     return replace(preset, backbone=str(path))
+
+
+def pin(preset: Preset) -> Preset:
+    """The same preset, with a hub name fixed to the commit that it leads to now, so that it can be stored."""
+    if not is_on_hub(preset):
+        return preset
+    return replace(preset, backbone=name_with_commit(preset.backbone, _find_folder(preset)))
+
+
+def is_on_hub(preset: Preset) -> bool:
+    """Say whether the preset's backbone is a Hugging Face name."""
+    return preset.backbone.partition(":")[0] not in (IMPORTED, *C3D_LAYERS) and not Path(preset.backbone).is_dir()
 
 
 def open_extractor(preset: Preset, device: str | None = None, threads: int | None = None) -> FeatureSource:
@@ -44,10 +56,41 @@ def open_extractor(preset: Preset, device: str | None = None, threads: int | Non
         shape = (c3d.FRAMES, c3d.SIZE, c3d.SIZE)
         backbone = Backbone(rest, lambda: c3d.C3d(Path(rest), C3D_LAYERS[kind]), shape, choose_device(device), None)
         return ClipExtractor(preset, backbone, weights, threads)
-    folder, shape2d = find_backbone(preset.backbone), (preset.size, preset.size)
-    load = partial(load_image_model, folder, preset.size)
-    backbone = Backbone(str(folder), load, shape2d, choose_device(device), known_width(folder))
-    return Extractor(preset, backbone, fingerprint(folder), threads)
+    folder = _find_folder(preset)
+    return ImageExtractor(preset, folder, known_width(folder), device, threads)
+
+
+def equivalent_specs(extractor: FeatureSource) -> tuple[FeatureSpec, ...]:
+    """Return every spec under which this extractor's features may be stored, starting with the one for new work."""
+    return extractor.specs if isinstance(extractor, ImageExtractor) else (extractor.spec,)
+
+
+def _find_folder(preset: Preset) -> Path:
+    """Of several revisions in the cache, prefer one that gives the features that the preset was stored with."""
+    for folder in cached_copies(preset.backbone) if preset.stored_version else ():
+        # The width is no part of the version, and giving one saves loading the weights.
+        if ImageExtractor(preset, folder, width=1, device="cpu").spec.extractor == preset.stored_version:
+            return folder
+    return find_backbone(preset.backbone)
+
+
+class ImageExtractor(Extractor):
+    """Gives an image model one frame of each step.
+
+    Earlier releases hashed every byte of the backbone's config into the version. The features are the same, so where
+    a model or an edition was stored with that version, the extractor takes it as its own.
+    """
+
+    def __init__(
+        self, preset: Preset, folder: Path, width: int | None, device: str | None, threads: int | None = None
+    ) -> None:
+        """Where the `width` is given, the weights are not loaded yet."""
+        load = partial(load_image_model, folder, preset.size)
+        backbone = Backbone(str(folder), load, (preset.size, preset.size), choose_device(device), width)
+        current, earlier = version_fingerprints(folder)
+        super().__init__(preset, backbone, current, threads)
+        self.specs = (self.spec, Extractor(preset, backbone, earlier, threads).spec)
+        self.spec = next((spec for spec in self.specs if spec.extractor == preset.stored_version), self.spec)
 
 
 class ClipExtractor(Extractor):

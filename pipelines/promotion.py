@@ -2,22 +2,24 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from reelpick.pipelines.datasets.stored import read_stored, stored_materials
 from reelpick.pipelines.editions import load_scorer
 from reelpick.pipelines.evaluate import evaluate
-from reelpick.pipelines.extractors import locate, open_extractor
+from reelpick.pipelines.extractors import equivalent_specs, is_on_hub, locate, open_extractor, pin
 from reelpick.pipelines.predict import predict
 from reelpick.pipelines.scorer import Scorer, preset_for
 from reelpick.schemas.editions import Description
 from reelpick.schemas.errors import InputError, ReelpickError
-from reelpick.schemas.presets import C3D_LAYERS, IMPORTED, Preset
+from reelpick.schemas.features import FeatureSpec
+from reelpick.schemas.presets import IMPORTED, Preset
 from reelpick.schemas.settings import Settings
-from reelpick.storage.model_folder import read_card
+from reelpick.storage.model_folder import copy_model, read_card
 from reelpick.storage.store import Store
 
 UNTRAINED, NO_CATEGORIES = "untrained", "none"
@@ -67,13 +69,9 @@ def describe(store: Store, settings: Settings) -> Description:
         preset, spec = live.preset, live.spec
     else:
         preset = _portable(preset_for(folder, settings.preset, settings.backbone))
-        spec = open_extractor(preset, "cpu").spec
+        spec = _spec_in_service(store, preset, live)
 
-    def keep(folder: str) -> str:
-        Scorer.load(folder, spec)
-        store.registry.keep_model(Path(folder), name := _name(folder))
-        return name
-
+    keep = partial(_keep_model, store, preset, spec)
     model = keep(folder) if folder else live.model if live and not settings.model else None
     categories = {category: keep(folder) for category, folder in _pairs(settings.category_model).items()}
     if live and not settings.category_model:
@@ -105,12 +103,29 @@ def compare(store: Store, live: Scorer, candidate: Scorer) -> Verdict:
 
 
 def _portable(preset: Preset) -> Preset:
-    """A hub name stays one, for each machine to find. A path is made absolute."""
+    """A hub name stays one, with its commit, for each machine to find. A path is made absolute."""
     if preset.backbone == IMPORTED:
         raise ReelpickError("the service extracts features from videos, so cannot use imported ones")
-    return (
-        locate(preset) if os.path.isdir(preset.backbone) or preset.backbone.partition(":")[0] in C3D_LAYERS else preset
-    )
+    return pin(preset) if is_on_hub(preset) else locate(preset)
+
+
+def _spec_in_service(store: Store, preset: Preset, live: Description | None) -> FeatureSpec:
+    """Return the spec of the preset's features. One that the service has used is kept, so none is extracted again."""
+    specs = equivalent_specs(open_extractor(preset, "cpu"))
+    used = [FeatureSpec(**row.description["spec"]) for row in store.registry.all()]
+    return next(spec for spec in (*([live.spec] if live else []), *used, *specs) if spec in specs)
+
+
+def _keep_model(store: Store, preset: Preset, spec: FeatureSpec, folder: str) -> str:
+    """Check that a model suits the edition's features, copy it into the registry, and return its name there."""
+    trained_with = read_card(Path(folder)).spec
+    with TemporaryDirectory() as copy:
+        if trained_with != spec and trained_with in equivalent_specs(open_extractor(preset, "cpu")):
+            copy_model(Path(folder), Path(copy), spec)  # Replicas load it without opening the backbone.
+            folder = copy
+        Scorer.load(folder, spec)
+        store.registry.keep_model(Path(folder), name := _name(folder))
+    return name
 
 
 def _pairs(entries: Sequence[str]) -> dict[str, str]:

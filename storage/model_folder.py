@@ -41,7 +41,15 @@ def save_model(
     folder.mkdir(parents=True, exist_ok=True)
     with Path(shutil.copyfile(weights, folder / "weights.safetensors")).open("rb") as file:
         card = ModelCard(design, spec, preset, content_hash(file), metrics)
-    write_whole(folder / "config.json", json.dumps({"format": MODEL_FORMAT, **asdict(card)}, indent=2).encode())
+    config = {"format": MODEL_FORMAT, **asdict(card), "preset": preset.to_json()}
+    write_whole(folder / "config.json", json.dumps(config, indent=2).encode())
+
+
+def copy_model(source: Path, target: Path, spec: FeatureSpec) -> None:
+    """Write the same model again, for the same features under another version of their extractor."""
+    card = read_card(source)
+    load_model(source, card)  # The copy gets a new hash, which must not vouch for damaged weights.
+    save_model(target, source / "weights.safetensors", card.design, spec, card.preset, card.metrics)
 
 
 def read_card(folder: Path) -> ModelCard:
@@ -50,7 +58,8 @@ def read_card(folder: Path) -> ModelCard:
         if config["format"] != MODEL_FORMAT:
             raise InputError(folder, f"model format {config['format']} needs a later reelpick")
         design = Design(**config["design"] | {"without": tuple(config["design"]["without"])})
-        spec, preset = FeatureSpec(**config["spec"]), Preset(**config["preset"])
+        spec = FeatureSpec(**config["spec"])
+        preset = Preset(**config["preset"], stored_version=spec.extractor)
         return ModelCard(design, spec, preset, config["weights_sha256"], config["metrics"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(folder, "not a model: give a folder that `reelpick train` wrote") from error
