@@ -2,59 +2,59 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-from pydantic import ValidationError
 from tqdm import tqdm
 
 from reelpick.media.container import open_file
-from reelpick.pipelines.csv_rows import read_rows
+from reelpick.pipelines.backfill_rows import NO_EVENT_ID, BackfillEvent, EventTable
 from reelpick.pipelines.editions import Editions
 from reelpick.pipelines.events import apply_events
 from reelpick.pipelines.fetch import Fetcher
-from reelpick.schemas.errors import InputError, ReelpickError
-from reelpick.schemas.events import GifCreated, VideoUploaded, check_time, from_microseconds, name_faults
+from reelpick.schemas.errors import InputError, NotFoundError, ReelpickError
+from reelpick.schemas.events import VideoUploaded, from_now_us
 from reelpick.storage.files import content_hash
 from reelpick.storage.store import Store
 
-_KINDS: dict[str, tuple[type[VideoUploaded | GifCreated], tuple[str, ...]]] = {
-    "videos": (VideoUploaded, ("video_id", "uri")),
-    "gifs": (GifCreated, ("user_id", "gif_id", "video_id", "start_s", "end_s")),
-}
 _ROWS_AT_ONCE = 200
 _REST = 2.0  # Times as long as each page took, in which live traffic has the database to itself.
 
+Report = Callable[[InputError], object]
 
-def backfill(store: Store, fetcher: Fetcher, kind: str, path: Path, refuse: Callable[[InputError], object]) -> int:
-    """Gives the number of rows applied. A run that was cut short carries on where it was."""
+
+def backfill(store: Store, fetcher: Fetcher, kind: str, path: Path, refuse: Report, warn: Report) -> int:
+    """Apply a file's rows, and return how many. A run that was cut short carries on where it was.
+
+    `warn` is first told what the file holds that is not used. `refuse` is then told of each row that is skipped.
+    """
+    table = EventTable(path, kind)
+    for ignored in table.check():
+        warn(InputError(path, ignored))
     with open_file(path) as file:
-        is_parquet = file.read(4) == b"PAR1"
-        file.seek(0)
         name = f"{kind}-{content_hash(file)}"
-    model, columns = _KINDS[kind]
     done, applied, editions = int(store.notes.get("backfill", name) or 0), 0, Editions(store)
-    fields, numbers = list(model.model_fields), ("start_s", "end_s")
-    everything = _parquet_rows(path, columns) if is_parquet else read_rows(path, columns, fields, numbers)
-    rows = iter(tqdm(islice(everything, done, None), initial=done, unit="row", delay=1, leave=False, disable=None))
+    first_run_us = _first_run_us(store, name)
+    left = islice(enumerate(table), done, None)
+    rows = iter(tqdm(left, initial=done, unit="row", delay=1, leave=False, disable=None))
     while page := list(islice(rows, _ROWS_AT_ONCE)):
         events, places = [], {}
         for number, row in page:
-            place = f"{'row' if is_parquet else 'line'} {number}"
             try:
-                events.append(_event(model, row, fetcher))
-                places[id(events[-1])] = place
-            except (ValidationError, ReelpickError) as error:
-                cause = name_faults(error.errors()) if isinstance(error, ValidationError) else error
-                refuse(InputError(path, f"{place}: {cause}"))
+                event = table.event(row)
+                if isinstance(event, VideoUploaded):
+                    fetcher.check(event.uri or "")
+            except ReelpickError as error:
+                refuse(InputError(path, f"{row.place}: {error}"))
+            else:
+                events.append(_with_id(store, event, first_run_us, number))
+                places[id(events[-1])] = row.place
         start = time.monotonic()
         refused = apply_events(store, editions, events, backfill=True).refused
-        for event, reason in refused:
-            refuse(InputError(path, f"{places[id(event)]}: {reason}"))
+        for surplus, reason in refused:
+            refuse(InputError(path, f"{places[id(surplus)]}: {reason}"))
         done, applied = done + len(page), applied + len(events) - len(refused)
         store.notes.put("backfill", name, str(done))
         time.sleep(_REST * (time.monotonic() - start))
@@ -62,29 +62,25 @@ def backfill(store: Store, fetcher: Fetcher, kind: str, path: Path, refuse: Call
     return applied
 
 
-def _event(
-    model: type[VideoUploaded | GifCreated], row: dict[str, Any], fetcher: Fetcher
-) -> VideoUploaded | GifCreated:
-    fields = {name: value for name in model.model_fields if (value := row.get(name)) not in (None, "")}
-    fields |= {name: str(value) for name, value in fields.items() if name.endswith("_id") and isinstance(value, int)}
-    # The same row always makes the same event. With no time of its own it is older than any other.
-    defaults = {"event_id": "backfill", "occurred_at": fields.get("created_at", from_microseconds(0))}
-    event = model.model_validate(defaults | fields)
-    check_time(event)
-    for name in ("created_at", "occurred_at"):  # Such as 20270131, or a spreadsheet's count of days.
-        if isinstance(fields.get(name), str) and getattr(event, name).year == 1970:
-            raise ReelpickError(f"{name} {fields[name]!r} reads as 1970: write it as 2027-01-31T12:00Z")
-    if isinstance(event, VideoUploaded):
-        fetcher.check(event.uri or "")
+def _first_run_us(store: Store, name: str) -> int:
+    """Return when a file was first backfilled, which is now if it never was."""
+    if (noted := store.notes.get("backfill-started", name)) is None:
+        store.notes.put("backfill-started", name, noted := str(from_now_us(0)))
+    return int(noted)
+
+
+def _with_id(store: Store, event: BackfillEvent, first_run_us: int, row_number: int) -> BackfillEvent:
+    """Give an id to an event whose row has none.
+
+    Of two events with the same time, the greater id wins. These ids rise from file to file and from row to row, so a
+    correction replaces what it corrects. An unchanged video keeps its id, or it would be fetched and processed again.
+    """
+    if event.event_id != NO_EVENT_ID:
+        return event
     digest = hashlib.sha256(event.model_dump_json().encode()).hexdigest()[:32]
-    return event if "event_id" in fields else event.model_copy(update={"event_id": f"backfill-{digest}"})
-
-
-def _parquet_rows(path: Path, columns: tuple[str, ...]) -> Iterator[tuple[int, dict[str, Any]]]:
-    try:
-        with pq.ParquetFile(path) as file:
-            if missing := [name for name in columns if name not in file.schema_arrow.names]:
-                raise InputError(path, f"it has no column {', '.join(missing)}")
-            yield from enumerate((row for batch in file.iter_batches(_ROWS_AT_ONCE) for row in batch.to_pylist()), 1)
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(path, "not a whole Parquet file") from error
+    event_id = f"backfill_{first_run_us}_{row_number:012}_{digest}"  # Greater than earlier releases' `backfill-DIGEST`.
+    if isinstance(event, VideoUploaded):
+        with suppress(NotFoundError):
+            if (stored_id := store.videos.get(event.video_id).event_id).endswith(digest):
+                event_id = stored_id
+    return event.model_copy(update={"event_id": event_id})

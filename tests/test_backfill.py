@@ -27,7 +27,8 @@ def test_backfilled_videos_wait_behind_live_ones_and_bad_rows_are_named(backend,
     ]
     (tmp_path / "videos.csv").write_text("\r\n".join(rows), "utf-8-sig")
     assert main(["backfill", "videos", str(tmp_path / "videos.csv"), ALLOW, *backend.options()]) == 2
-    first, second = capsys.readouterr().err.splitlines()
+    ignored, first, second = capsys.readouterr().err.splitlines()
+    assert ignored.endswith("ignored the column 'notes'")
     assert "line 3: the uri is not under" in first
     assert "line 4: recommendable" in second
     backend.store.videos.apply([VideoUploaded(video_id="live", uri=str(CLIPS["car"]))])

@@ -137,6 +137,16 @@ def test_predict_never_reads_the_answers(predict):
     assert predict(HEADER + ROWS.replace("mixed,0,1,", "mixed,7,hidden,")) == predict(HEADER + ROWS)
 
 
+def test_predict_scores_the_same_despite_placeholders_and_a_total(predict):
+    dirty = HEADER + ROWS.replace("car,1,,", "car,1,#DIV/0!,") + "n/a,0,1,b,4,False\nTotal,1,9.2\n"
+    (lines, errors), (expected, usual) = predict(dirty), predict(HEADER + ROWS)
+    assert lines == expected
+    assert set(errors) - set(usual) == {
+        "reelpick: skipped rows with no usable user_id or youtubeId: 1",
+        "reelpick: skipped rows of totals: 1",
+    }
+
+
 def test_a_spreadsheets_csv_gives_the_same_result(predict):
     saved = "\ufeff" + (HEADER + ROWS + ",,,,,\n\n").replace("\n", "\r\n").replace("True", "TRUE")
     for variant in (

@@ -25,6 +25,7 @@ def run(options: argparse.Namespace) -> int:
         refused += 1
         complain(error)
 
-    applied = backfill(Store.existing(settings), Fetcher(settings.allow), options.kind, options.table, refuse)
+    store, fetcher = Store.existing(settings), Fetcher(settings.allow)
+    applied = backfill(store, fetcher, options.kind, options.table, refuse, warn=complain)
     print(f"{options.kind} applied: {applied}, refused: {refused}")
     return BAD_INPUT if refused else 0

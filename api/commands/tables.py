@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from reelpick.pipelines.datasets import read_labels
     from reelpick.pipelines.training.paper_tables import PaperTables
     from reelpick.pipelines.training.trainer import Plan, Sources
     from reelpick.schemas.architectures import Design
@@ -32,6 +33,5 @@ def run(options: argparse.Namespace) -> int:
     tables = PaperTables(trainer, plan, options.out, (options.testing, options.videos), summe)
     with trainer.prepared(options.out):
         print(tables.make())
-    return report_gaps(
-        [*trainer.materials.unreadable, *tables.unreadable.values()], trainer.training, trainer.validation
-    )
+    unreadable = [*trainer.materials.unreadable, *tables.unreadable.values()]
+    return report_gaps(unreadable, trainer.training, trainer.validation, read_labels(options.testing))
