@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from reelpick.schemas.errors import InputError, ReelpickError
 from reelpick.schemas.limits import MAX_HISTORY
+from reelpick.schemas.paths import local_path
 from reelpick.schemas.results import DEFAULT_LENGTH_S, DEFAULT_RATIO, DEFAULT_TOP, PreviewFormat, Result, Summary, Wish
 
 if TYPE_CHECKING:
@@ -58,11 +59,11 @@ class Detector:
         from reelpick.pipelines.outputs import OutputNames
         from reelpick.pipelines.scorer import Scorer, preset_for
 
-        folder = Path(model) if model else None
+        folder = local_path(model) if model else None
         self.extractor = open_extractor(preset_for(folder, preset, backbone), device)
         self.scorer = Scorer.load(folder, self.extractor.spec)
         self.names = OutputNames()
-        self._specialist = Scorer.load(Path(category_model), self.extractor.spec) if category_model else None
+        self._specialist = Scorer.load(local_path(category_model), self.extractor.spec) if category_model else None
         self._cache = choose_cache(cache)
         self._progress = progress
 
@@ -72,7 +73,7 @@ class Detector:
 
         from reelpick.pipelines.cache import cached_features
 
-        path = Path(video)
+        path = local_path(video)
         with tqdm(
             desc=path.name,
             bar_format="{l_bar}{bar}| {n:.0f}/{total_fmt} s [{elapsed}<{remaining}]",
@@ -100,13 +101,13 @@ class Detector:
 
         from reelpick.pipelines.viewer import Viewer
 
-        paths = [Path(files)] if isinstance(files, str | os.PathLike) else [Path(file) for file in files]
-        check_history(len(paths))
-        self.names.protect(paths)
+        files = [files] if isinstance(files, str | os.PathLike) else list(files)
+        check_history(len(files))
+        self.names.protect(map(Path, files))
         gifs, warnings = [], []
-        for path, clip in self._each_features(paths, on_error):
-            gifs.append((os.fspath(path), clip.pool()))
-            warnings += [str(InputError(path, clip.warning))] if clip.warning else []
+        for file, clip in self._each_features(files, on_error):
+            gifs.append((str(Path(file)), clip.pool()))
+            warnings += [str(InputError(file, clip.warning))] if clip.warning else []
         if not gifs:
             return History(self.scorer.version, None)
         vectors = np.stack([vector for _, vector in gifs])
@@ -125,8 +126,8 @@ class Detector:
         plot: bool = False,
     ) -> Result:
         """Previews are written only into `out`. The plot goes there too, or else into the current folder."""
-        wish = Wish(top, length_s, format)
-        return self._answer(video, self._user(history), self.features(video), wish, out, plot)
+        wish, folder = Wish(top, length_s, format), _output_folder(out)
+        return self._answer(video, self._user(history), self.features(video), wish, folder, plot)
 
     def detect_many(
         self,
@@ -141,12 +142,13 @@ class Detector:
         on_error: Callable[[InputError], object] | None = None,
     ) -> Generator[Result, None, None]:
         """As `detect`, in order, with several videos decoded at a time. `on_error` is as for `encode_history`."""
-        wish, videos, user = Wish(top, length_s, format), list(videos), self._user(history)
+        wish, folder = Wish(top, length_s, format), _output_folder(out)
+        videos, user = list(videos), self._user(history)
         self.names.protect(map(Path, videos))
         with closing(self._each_features(videos, on_error)) as found:
             for video, features in found:
                 try:
-                    yield self._answer(video, user, features, wish, out, plot)
+                    yield self._answer(video, user, features, wish, folder, plot)
                 except InputError as error:
                     (on_error or _raise)(error)
 
@@ -166,11 +168,12 @@ class Detector:
         from reelpick.pipelines.summary import check_ratio, choose_shots
 
         check_ratio(ratio)
+        target = local_path(out)
         viewer, encoded = self._user(history), self._video(self.features(video))
         user, features = viewer.state if viewer else None, encoded.features
         scores = probability(self.scorer.score(encoded.state, user))
         spans = choose_shots(scores, features.step_s, features.duration_s, features.cuts, ratio)
-        with saving(Path(out), [Path(video), *self.names.protected]) as partial:
+        with saving(target, [Path(video), *self.names.protected]) as partial:
             isolation.call(render_summary, Path(video), spans, partial.resolve())
         personalised = self.scorer.personalises(user)
         spans = [(round(start_s, 3), round(end_s, 3)) for start_s, end_s in spans]
@@ -204,13 +207,13 @@ class Detector:
                     yield file, features
 
     def _answer(
-        self, video: File, user: "Viewer | None", features: "VideoFeatures", wish: Wish, out: File | None, plot: bool
+        self, video: File, user: "Viewer | None", features: "VideoFeatures", wish: Wish, out: Path | None, plot: bool
     ) -> Result:
         from reelpick.pipelines.outputs import write_outputs
         from reelpick.pipelines.rank import rank
 
         (result,) = rank(self.scorer, [(os.fspath(video), self._video(features))], user, wish, with_curve=True)
-        return write_outputs(result, self.names, None if out is None else Path(out), wish.format, plot=plot)
+        return write_outputs(result, self.names, out, wish.format, plot=plot)
 
     def _video(self, features: "VideoFeatures") -> "EncodedVideo":
         from reelpick.pipelines.rank import EncodedVideo
@@ -224,6 +227,11 @@ class Detector:
 def check_history(count: int) -> None:
     if count > MAX_HISTORY:
         raise ReelpickError(f"a history of {count:,} files is past the limit of {MAX_HISTORY:,}")
+
+
+def _output_folder(out: File | None) -> Path | None:
+    """An empty name is the current folder."""
+    return None if out is None else local_path(out or ".")
 
 
 def _raise(error: InputError) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from av.container import InputContainer
 from numpy.typing import NDArray
 
-from reelpick.media.container import read_packets
+from reelpick.media.container import NoVideoError, read_packets
 from reelpick.schemas.errors import InputError
 from reelpick.schemas.limits import MAX_FRAMES
 
@@ -22,7 +22,7 @@ _LENGTH_SIZE_AT = {"h264": 4, "hevc": 21}  # In the header that MP4 and Matroska
 
 
 class Packets(NamedTuple):
-    """Columns, in decoding order."""
+    """Columns, in decoding order, and what holds for the list as a whole."""
 
     pts: NDArray[np.int64]
     dts: NDArray[np.int64]
@@ -33,13 +33,15 @@ class Packets(NamedTuple):
     is_hidden: NDArray[np.int64]
     is_damaged: NDArray[np.int64]
     follows_loss: NDArray[np.int64]  # The demuxer had to skip something to reach it.
+    headers: dict[int, bytes]  # The codec's header from a packet on, where the container gives a new one midway.
+    cut_off: bool  # The file broke off after the last.
 
 
 def list_packets(
     path: Path, container: InputContainer, stream: av.VideoStream, most: int = MAX_FRAMES + 1, until: float = np.inf
-) -> tuple[Packets, bool]:
-    """Up to `most`, or until their clock passes `until`. Also whether the file broke off there."""
-    rows, count, length_size = array("q"), 0, _length_size(stream)
+) -> Packets:
+    """Up to `most`, or until their clock passes `until`."""
+    rows, headers, count, length_size = array("q"), {}, 0, _length_size(stream)
     with _complaints() as complaints:
 
         def complained() -> bool:
@@ -49,6 +51,10 @@ def list_packets(
 
         for count, packet in enumerate(read_packets(container, stream), 1):
             pts, dts, offset = packet.pts, packet.dts, packet.pos
+            if count == 1 and packet.has_sidedata("encryption_info"):
+                raise InputError(path, "the video is encrypted")
+            if packet.has_sidedata("new_extradata"):
+                headers[count - 1] = bytes(packet.get_sidedata("new_extradata"))
             rows.extend((
                 MISSING if pts is None else pts,
                 MISSING if dts is None else dts,
@@ -64,10 +70,17 @@ def list_packets(
                 break
         cut_off = bool(count) and (complained() or packet.is_corrupt or _indexed_past_end(container, stream))
     if not count:
-        raise InputError(path, "the video has no frames")
+        raise NoVideoError(path, "the video has no frames")
+    check_frames(path, count)
+    if headers:
+        headers = {0: stream.cctx.extradata or b""} | headers
+    columns = np.frombuffer(rows, np.int64).reshape(count, -1).T
+    return Packets._make((*columns, headers, cut_off))
+
+
+def check_frames(path: Path, count: int) -> None:
     if count > MAX_FRAMES:
         raise InputError(path, f"the video is past the limit of {MAX_FRAMES:,} frames")
-    return Packets(*np.frombuffer(rows, np.int64).reshape(count, -1).T), cut_off
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Turn decoded frames into the pictures that a viewer sees: upright, square pixels, ordinary RGB."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import cast
 
@@ -9,16 +9,17 @@ import numpy as np
 from av.filter import Graph
 from av.sidedata.sidedata import Type as SideData
 from av.video.frame import PictureType
-from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, Interpolation, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
-from reelpick.media.tonemap import HDR_TRANSFERS, tone_map
+from reelpick.media.colour import BT601_MATRICES, Colours
 
 Picture = NDArray[np.uint8]  # Height x width x RGB.
 
+SMOOTH = Interpolation.BICUBIC  # For pictures that people look at.
 _SHRINKING = Interpolation.AREA | Interpolation.FULL_CHR_H_INT
 _BACKDROP = 128  # Behind what is transparent. Both dark and light drawings show on it.
-_UNSPECIFIED, _BT601 = 2, (5, 6)  # Codes for a matrix.
+_ROUNDING = 2  # Pixels by which making sides even can change a shape.
 
 
 @dataclass(frozen=True)
@@ -42,59 +43,104 @@ class Orientation:
         return picture[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
 
 
-def displayed_size(frame: av.VideoFrame, pixel_aspect: float) -> tuple[int, int]:
-    width, height = max(1, round(frame.width * pixel_aspect)), frame.height
-    return (height, width) if Orientation.of(frame).transpose else (width, height)
+@dataclass(frozen=True)
+class Frame:
+    """A decoded frame, and how its stream says to show it. Both may change in the middle of a video."""
+
+    pixels: av.VideoFrame
+    orientation: Orientation
+    pixel_aspect: float
+
+    @property
+    def displayed(self) -> tuple[int, int]:
+        """Its width and height when upright, with square pixels."""
+        width, height = max(1, round(self.pixels.width * self.pixel_aspect)), self.pixels.height
+        return (height, width) if self.orientation.transpose else (width, height)
+
+
+def even_size(size: tuple[int, int], scale: float) -> tuple[int, int]:
+    width, height = (max(2, 2 * round(side * scale / 2)) for side in size)
+    return width, height
 
 
 class Painter:
-    """Scales one video's frames to a size. It keeps scaler state, so serves one thread."""
+    """Scales one video's frames to a size. It keeps scaler state, so serves one thread at a time.
 
-    def __init__(self, width: int, height: int, interpolation: int = _SHRINKING) -> None:
+    A frame of another shape is stretched, or with `keeps_shape` is put between black bars.
+    """
+
+    def __init__(self, width: int, height: int, interpolation: int = _SHRINKING, *, keeps_shape: bool = False) -> None:
         self._size = (width, height)
         self._interpolation = interpolation
+        self._keeps_shape = keeps_shape
         self._scaler, self._converter = VideoReformatter(), VideoReformatter()
-        self._orientation: Orientation | None = None
+        self._matrix: Colorspace | None = None  # Of what `paint_yuv` gives. An encoder states it only once.
         self._fields: tuple[object, Graph] | None = None
 
-    def paint(self, frame: av.VideoFrame) -> Picture:
-        orientation = self._upright(frame)
-        if frame.color_trc in HDR_TRANSFERS:
-            light = cast("NDArray[np.uint16]", self._scale(frame, "rgb48le").to_ndarray())
-            pixels = tone_map(light, frame.color_trc, wide_gamut=frame.color_primaries != ColorPrimaries.BT709)
+    def paint(self, frame: Frame) -> Picture:
+        colours = Colours.of(frame.pixels)
+        if colours.has_own_matrix or not colours.has_ordinary_light:
+            picture = self._paint_rare_colours(frame, colours)
         else:
-            pixels = cast("Picture", self._scale(_opaque(frame), "rgb24").to_ndarray())
-        return np.array(orientation.apply(pixels), order="C")
+            opaque = replace(frame, pixels=_opaque(frame.pixels))
+            picture = cast("Picture", self._scale(opaque, "rgb24").to_ndarray())
+        picture = frame.orientation.apply(picture)
+        across, down = (whole - own for whole, own in zip(self._size, picture.shape[1::-1], strict=True))
+        if across or down:
+            picture = np.pad(picture, [(down // 2, down - down // 2), (across // 2, across - across // 2), (0, 0)])
+        return np.array(picture, order="C")
 
-    def paint_yuv(self, frame: av.VideoFrame, matrix: Colorspace | None) -> av.VideoFrame:
-        """The same picture for an encoder, at an even size. With no `matrix`, it keeps its own where that is usual."""
-        matrix = matrix or (Colorspace.ITU601 if _matrix_of(frame) in _BT601 else Colorspace.ITU709)
-        if frame.color_trc in HDR_TRANSFERS or _has_alpha(frame):
+    def paint_yuv(self, frame: Frame, matrix: Colorspace | None) -> av.VideoFrame:
+        """The same picture for an encoder. With no `matrix`, the first frame's is kept where that is a usual one."""
+        colours = Colours.of(frame.pixels)
+        usual = Colorspace.ITU601 if colours.matrix in BT601_MATRICES else Colorspace.ITU709
+        matrix = self._matrix = matrix or self._matrix or usual
+        is_plain = colours.has_ordinary_light and not colours.has_own_matrix and not _has_alpha(frame.pixels)
+        if not is_plain or self._size_of(frame) != self._size:
             rgb = av.VideoFrame.from_numpy_buffer(self.paint(frame), "rgb24")
             small = self._converter.reformat(
                 rgb, format="yuv420p", dst_colorspace=matrix, dst_color_range=ColorRange.MPEG, threads=1
             )
-        elif (orientation := self._upright(frame)) == Orientation():
-            small = self._scale(frame, "yuv420p", matrix)
+        elif frame.orientation == Orientation():
+            small = self._scale(frame, "yuv420p", matrix, ColorRange.MPEG)
         else:
-            small = _turned(self._scale(frame, "yuv420p", matrix), orientation)
+            small = _turned(self._scale(frame, "yuv420p", matrix, ColorRange.MPEG), frame.orientation)
         small.colorspace, small.pict_type = matrix, PictureType.NONE  # Or an encoder repeats the source's frame types.
         return small
 
-    def _upright(self, frame: av.VideoFrame) -> Orientation:
-        self._orientation = self._orientation or Orientation.of(frame)
-        return self._orientation
+    def _paint_rare_colours(self, frame: Frame, colours: Colours) -> Picture:
+        """The scaler only resizes, and the colours are converted here, from 16 bits."""
+        if colours.has_own_matrix:
+            frame.pixels.colorspace = Colorspace.ITU709  # The same on both sides, so that the scaler applies none.
+            channels = self._scale(frame, "yuv444p16le", Colorspace.ITU709, ColorRange.JPEG).to_ndarray(True)
+            rgb = colours.to_rgb(cast("NDArray[np.uint16]", channels))
+        else:
+            rgb = cast("NDArray[np.uint16]", self._scale(frame, "rgb48le").to_ndarray())
+        picture = colours.to_screen(rgb)
+        if _has_alpha(frame.pixels):
+            return _on_backdrop(np.dstack([picture, self._scale(frame, "rgba").to_ndarray()[..., 3]]))
+        return picture
 
-    def _scale(self, frame: av.VideoFrame, format: str, matrix: Colorspace | None = None) -> av.VideoFrame:
-        width, height = self._size[::-1] if self._upright(frame).transpose else self._size
+    def _size_of(self, frame: Frame) -> tuple[int, int]:
+        """The width and height that a frame takes up in the picture."""
+        scales = [side / own for side, own in zip(self._size, frame.displayed, strict=True)]
+        if not self._keeps_shape or (max(scales) - min(scales)) * min(frame.displayed) <= _ROUNDING:
+            return self._size
+        return even_size(frame.displayed, min(scales))
+
+    def _scale(
+        self, frame: Frame, format: str, matrix: Colorspace | None = None, levels: ColorRange | None = None
+    ) -> av.VideoFrame:
+        pixels, size = frame.pixels, self._size_of(frame)
+        width, height = size[::-1] if frame.orientation.transpose else size
         return self._scaler.reformat(
-            self._one_field(frame) if frame.interlaced_frame else frame,
+            self._one_field(pixels) if pixels.interlaced_frame else pixels,
             width,
             height,
             format,
-            src_colorspace=_matrix_of(frame) if frame.colorspace == _UNSPECIFIED else None,
+            src_colorspace=_assumed_matrix(pixels),
             dst_colorspace=matrix,
-            dst_color_range=None if matrix is None else ColorRange.MPEG,
+            dst_color_range=levels,
             interpolation=self._interpolation,
             threads=1,
         )
@@ -113,11 +159,10 @@ class Painter:
         return self._fields[1].vpull()
 
 
-def _matrix_of(frame: av.VideoFrame) -> int:
-    """Players take untagged HD video to be BT.709, where FFmpeg would take BT.601."""
-    if frame.colorspace != _UNSPECIFIED:
-        return frame.colorspace
-    return Colorspace.ITU709 if frame.width >= 1280 or frame.height > 576 else Colorspace.ITU601
+def _assumed_matrix(frame: av.VideoFrame) -> int | None:
+    """What the scaler is told in place of the frame's own tag. None if that will do, or if the frame is RGB."""
+    matrix = Colours.of(frame).matrix
+    return matrix if matrix and matrix != frame.colorspace else None
 
 
 def _turned(frame: av.VideoFrame, orientation: Orientation) -> av.VideoFrame:
@@ -132,11 +177,17 @@ def _has_alpha(frame: av.VideoFrame) -> bool:
 
 
 def _opaque(frame: av.VideoFrame) -> av.VideoFrame:
-    """Whatever colour lies under a transparent pixel is not part of the picture."""
-    if not _has_alpha(frame) or (pixels := frame.to_ndarray(format="rgba", threads=1))[..., 3].min() == 255:
+    if not _has_alpha(frame):
         return frame
+    pixels = cast("Picture", frame.to_ndarray(format="rgba", src_colorspace=_assumed_matrix(frame), threads=1))
+    return frame if pixels[..., 3].min() == 255 else av.VideoFrame.from_ndarray(_on_backdrop(pixels), "rgb24")
+
+
+def _on_backdrop(rgba: NDArray[np.uint8]) -> Picture:
+    """Whatever colour lies under a transparent pixel is not part of the picture."""
     from PIL import Image
 
-    image, backdrop = Image.fromarray(pixels), Image.new("RGB", (frame.width, frame.height), (_BACKDROP,) * 3)
+    image = Image.fromarray(rgba)
+    backdrop = Image.new("RGB", image.size, (_BACKDROP,) * 3)
     backdrop.paste(image, mask=image)
-    return av.VideoFrame.from_ndarray(np.asarray(backdrop), "rgb24")
+    return np.asarray(backdrop)

@@ -18,7 +18,7 @@ from reelpick.media.timeline import Timeline, timeline_around
 from reelpick.schemas.results import PreviewFormat
 
 # Raise this when the bytes of a preview change, so that cached ones are rendered again.
-RENDERER_VERSION = 2
+RENDERER_VERSION = 3
 MEDIA_TYPES = {"gif": "image/gif", "webp": "image/webp", "mp4": "video/mp4"}
 H264_OPTIONS = {"preset": "veryfast", "crf": "23", "color_range": "tv"}
 H264_OPTIONS |= dict.fromkeys(("color_primaries", "color_trc"), "bt709")

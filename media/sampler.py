@@ -13,7 +13,7 @@ import numpy as np
 from reelpick.media.bars import find_bars
 from reelpick.media.clip import pictures_at
 from reelpick.media.container import unreadable
-from reelpick.media.picture import Painter, Picture, displayed_size
+from reelpick.media.picture import SMOOTH, Frame, Painter, Picture
 from reelpick.media.plan import Run, count_steps, plan_runs, step_of
 from reelpick.media.reader import Reader, frames_between
 from reelpick.media.threads import in_order
@@ -55,7 +55,7 @@ def sample_frames(
             readers.append(reader)
         for packet, frame in _decode_run(local.reader, timeline, run, step_s):
             picture = local.painter.paint(frame)[top : top + size, left : left + size]
-            yield Sample(float(timeline.time_s[packet]), picture, displayed_size(frame, timeline.pixel_aspect))
+            yield Sample(float(timeline.time_s[packet]), picture, frame.displayed)
 
     with ExitStack() as stack:
         try:
@@ -74,7 +74,7 @@ def sample_clips(
     """`frames` pictures spread evenly over each step, whatever the frame rate, scaled and then cropped to a square."""
     for first in list(sample_frames(timeline, timeline.duration_s, 16, 1, damaged=damaged))[:1]:
         times = (np.arange(count_steps(timeline, step_s) * frames) + 0.5) * step_s / frames
-        pictures = pictures_at(timeline, times.tolist(), scaled)
+        pictures = pictures_at(timeline, times.tolist(), Painter(*scaled, SMOOTH))
         left, top = ((side - size) // 2 for side in scaled)
         for middle_s in times[frames // 2 :: frames].tolist():
             clip = np.stack(list(islice(pictures, frames)))[:, top : top + size, left : left + size]
@@ -107,7 +107,7 @@ def _glimpses(timeline: Timeline, gpu: int | None = None) -> Generator[Picture, 
                 yield painter.paint(frame)
 
 
-def _decode_run(reader: Reader, timeline: Timeline, run: Run, step_s: float) -> Iterator[tuple[int, av.VideoFrame]]:
+def _decode_run(reader: Reader, timeline: Timeline, run: Run, step_s: float) -> Iterator[tuple[int, Frame]]:
     done = 0
     for packet, frame in reader.decode(run.key, max(run.picks), set(run.picks)):
         if done == len(run.picks) or packet != run.picks[done]:

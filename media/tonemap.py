@@ -7,32 +7,31 @@ from av.video.reformatter import ColorTrc
 from numpy.typing import NDArray
 
 HDR_TRANSFERS = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
+DISPLAY_GAMMA = 2.4  # Of an ordinary screen, ITU-R BT.1886.
 
 _WHITE_NITS = 203  # Diffuse white, ITU-R BT.2408.
 _HLG_PEAK_NITS = 1000
 _KNEE = 0.5  # Light below this share of white is left alone, and the rest is eased towards 1.
 _LEVELS = 4096
 _BT2020_LUMA = np.array([0.2627, 0.6780, 0.0593], np.float32)
-_BT2020_TO_BT709 = np.array(
-    [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
-)
 
 
-def tone_map(rgb: NDArray[np.uint16], transfer: int, *, wide_gamut: bool) -> NDArray[np.uint8]:
-    light = _light_levels(transfer)[rgb >> 4]
+def tone_map(rgb: NDArray[np.uint16], transfer: int, gamut: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """`gamut` takes the picture's linear RGB to BT.709's."""
+    light = light_levels(transfer)[rgb >> 4]
     if transfer == ColorTrc.ARIB_STD_B67:  # HLG describes the scene; the display adds a gamma of 1.2.
         light *= ((light @ _BT2020_LUMA) ** 0.2 * (_HLG_PEAK_NITS / _WHITE_NITS))[..., None]
-    if wide_gamut:
-        light = np.maximum(light @ _BT2020_TO_BT709.T, 0)
+    light = np.maximum(light @ gamut.T, 0)
     # Scaling all three channels by the brightest keeps the hue.
     peak = np.maximum(np.maximum(light[..., 0], light[..., 1]), np.maximum(light[..., 2], _KNEE))
     over = peak - _KNEE
     light *= ((_KNEE + (1 - _KNEE) * over / (over + 1 - _KNEE)) / peak)[..., None]
-    return (light ** (1 / 2.4) * 255 + 0.5).astype(np.uint8)
+    return (light ** (1 / DISPLAY_GAMMA) * 255 + 0.5).astype(np.uint8)
 
 
 @cache
-def _light_levels(transfer: int) -> NDArray[np.float32]:
+def light_levels(transfer: int) -> NDArray[np.float32]:
+    """The light of evenly spaced signals from 0 to 1."""
     signal = np.linspace(0, 1, _LEVELS)
     if transfer == ColorTrc.SMPTE2084:
         root = signal ** (32 / 2523)

@@ -11,11 +11,15 @@ from reelpick.pipelines.extract import FeatureSource, Progress
 from reelpick.pipelines.memo import Memo
 from reelpick.schemas.errors import InputError
 from reelpick.schemas.features import VideoFeatures
+from reelpick.schemas.paths import local_path
 from reelpick.storage.files import content_hash, write_whole
 from reelpick.storage.formats import FEATURES_FORMAT, dump_features, read_features
 
 log = logging.getLogger(__name__)
 
+# Raise this when some files are read differently, so that what was cached for them is made again. Features of
+# either reading can be compared, so the extractor's version, which trained models depend on, stays as it is.
+_READING = 2
 _SLOW_TO_HASH = 2**28
 _COARSEST_CLOCK_S = 3.0
 _hashes = Memo[tuple[int, ...], str](2**20, len)
@@ -24,7 +28,7 @@ _hashes = Memo[tuple[int, ...], str](2**20, len)
 def choose_cache(cache: str | os.PathLike[str] | bool) -> Path | None:
     """A folder, True for the user's own, or False for none."""
     if not isinstance(cache, bool):
-        return Path(cache)
+        return local_path(cache or ".")
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(os.environ.get("REELPICK_CACHE") or Path(home, "reelpick")) if cache else None
 
@@ -45,7 +49,7 @@ def _entry(extractor: FeatureSource, path: Path, cache: Path) -> tuple[Path, os.
             has_settled, content = time.time() - status.st_ctime > _COARSEST_CLOCK_S, content_hash(file)
             if has_settled:  # Any later change then gives it another ctime.
                 _hashes.put(identity, content)
-        return cache / f"{content}-{extractor.spec.extractor}-{FEATURES_FORMAT}.arrow", status
+        return cache / f"{content}-{extractor.spec.extractor}-{FEATURES_FORMAT}-{_READING}.arrow", status
 
 
 def cached_features(

@@ -1,6 +1,7 @@
 """Name and write the previews and plots of a run, so that none replaces another or an input."""
 
 import itertools
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -28,7 +29,8 @@ class OutputNames:
         self.protected: set[Path] = set()
 
     def protect(self, inputs: Iterable[Path]) -> None:
-        for path in map(Path.resolve, inputs):
+        # A name that leads to no file, such as a loop of links, is reported when it is read.
+        for path in map(Path.resolve, filter(os.path.exists, inputs)):
             self.protected.add(path)
             if match := _OUTPUT.fullmatch(path.name):
                 self._owners[path.parent, match[1].casefold()] = None
@@ -36,7 +38,7 @@ class OutputNames:
     def stem(self, video: Path, folder: Path) -> str:
         base = video.stem.encode(errors="replace")[:_LONGEST_STEM].decode(errors="ignore")
         stems = itertools.chain([base], (f"{base}~{number}" for number in itertools.count(2)))
-        owner, folder = video.resolve(), folder.resolve()
+        owner, folder = video.resolve(), Path(os.path.realpath(folder))
         return next(stem for stem in stems if self._owners.setdefault((folder, stem.casefold()), owner) == owner)
 
 
@@ -61,9 +63,9 @@ def write_outputs(result: Result, names: OutputNames, out: Path | None, format: 
 
 
 def check_output(path: Path, inputs: Iterable[Path]) -> None:
-    if path.is_dir():
+    if os.path.isdir(path):
         raise InputError(path, "is a folder, and the output is a file")
-    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+    if os.path.exists(path) and any(os.path.exists(other) and path.samefile(other) for other in inputs):
         raise InputError(path, "the output would replace an input")
 
 
@@ -76,8 +78,10 @@ def saving(path: Path, inputs: Iterable[Path] = ()) -> Iterator[Path]:
         if path.exists() and not path.is_file():  # Such as /dev/stdout, which must not be replaced.
             yield path
         else:
-            with replacing(path.resolve()) as partial:
+            with replacing(Path(os.path.realpath(path))) as partial:
                 yield partial
+    except FileExistsError as error:
+        raise InputError(path, f"cannot be written: {error.filename} is not a folder") from error
     except OSError as error:
         raise InputError(path, f"cannot be written: {str(error.strerror).lower()}") from error
 

@@ -108,7 +108,7 @@ def test_any_frame_rate_gives_each_step_a_frame_that_was_on_screen(
 def test_only_keyframes_are_decoded_when_each_step_has_one(tmp_path, monkeypatch):
     path = encode(tmp_path / "a.mp4", numbered(250), "libx264", {"g": "25", "sc_threshold": "0"})
     sent, real = [], reader.decode_packet
-    monkeypatch.setattr(reader, "decode_packet", lambda stream, packet: sent.append(packet) or real(stream, packet))
+    monkeypatch.setattr(reader, "decode_packet", lambda codec, packet: sent.append(packet) or real(codec, packet))
     assert len(sampled(path, 1.0)) == 10
     assert [packet.is_keyframe for packet in sent if packet is not None] == [True] * 11  # One is to look for bars.
 
