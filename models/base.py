@@ -65,6 +65,8 @@ class HighlightModel(nn.Module, ABC):
     works_untrained: ClassVar[bool] = False
     learns_video: ClassVar[bool] = True  # Whether `encode_video` has weights.
     heeds_crowd: ClassVar[bool] = False
+    # Raised when `encode_video` comes to give other values, so that stored states are made again as they are read.
+    video_revision: ClassVar[int] = 1
     personalises: bool = True
     # Whether z_h is `mean_history`, which one more GIF updates without the rest being read.
     averages_history: bool = True

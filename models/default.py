@@ -58,6 +58,7 @@ class DefaultModel(HighlightModel):
     works_untrained = True
     learns_video = False
     heeds_crowd = True
+    video_revision = 2
 
     def __init__(self, spec: FeatureSpec, without: Sequence[str] = ()) -> None:
         """`without` names `PARTS` to leave out, to measure what they earn."""

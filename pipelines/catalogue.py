@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
+import torch
 from safetensors import SafetensorError
 
 from reelpick.media.threads import in_order
@@ -19,6 +20,7 @@ from reelpick.storage.store import Store
 _FEATURE_BYTES, _VIDEO_BYTES = 2**29, 2**31  # The second holds the largest batch, of videos of a few minutes.
 _OVERHEAD = 2**17  # Also keeps the number of mapped files within what the system allows.
 _READS_AT_ONCE = 32
+_REVISION = "video_revision"  # A stored state's tensor that says which made it. One without it is of the first.
 _LONG_STEPS = 3600  # Half an hour. Whatever is done with a longer video, such as weighing its crowd, is slow.
 
 
@@ -84,10 +86,13 @@ class Catalogue:
         return features
 
     def _state(self, content: str, features: VideoFeatures, scorer: Scorer) -> State:
+        name, revision = state_name(scorer.version), scorer.model.video_revision
         with suppress(FileNotFoundError, SafetensorError):
-            return load_state(self._store.library.read_or_locate(content, state_name(scorer.version)), scorer.device)
+            state = load_state(self._store.library.read_or_locate(content, name), scorer.device)
+            if state.pop(_REVISION, 1) == revision:
+                return state
         state = scorer.encode_video(features)
-        self._store.library.write(content, state_name(scorer.version), dump_state(state))
+        self._store.library.write(content, name, dump_state(state | {_REVISION: torch.tensor(revision)}))
         return state
 
 

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 from reelpick.media import isolation
-from reelpick.media.container import check_header
+from reelpick.media.container import check_header, open_file
 from reelpick.media.plan import count_steps, step_of
 from reelpick.media.sampler import Sample, sample_frames
 from reelpick.media.scan import Sampler, scan
@@ -80,6 +80,7 @@ class Extractor:
         isolation.call(check_header, path)
 
     def extract(self, path: Path, progress: Progress | None = None) -> VideoFeatures:
+        open_file(path).close()  # Here a link is still a link. The decoder is given only what it leads to.
         if self.nvdec is not None:
             with suppress(InputError):  # Only the CPU may say that a file is at fault.
                 if not (features := self._extract(path, self.sampler(self.nvdec), progress)).damaged_steps:
@@ -100,7 +101,7 @@ class Extractor:
 
     def _extract(self, path: Path, sampler: Sampler, progress: Progress | None) -> VideoFeatures:
         times: list[float] = []
-        signals, embeddings, displayed, faulty = [], [], None, set[int]()
+        signals, embeddings, sizes, faulty = [], [], list[tuple[int, int]](), set[int]()
 
         def samples(scanned: Iterator[Any]) -> Iterator[Sample]:
             for item in scanned:
@@ -115,20 +116,20 @@ class Extractor:
             assert isinstance(timeline, Timeline)
             self.load()  # With all of torch's threads, while the decoder runs ahead.
             for batch, vectors in self.embed(samples(scanned)):
-                displayed = displayed or batch[0].displayed
+                sizes += [sample.displayed for sample in batch]
                 times += [sample.time_s for sample in batch]
                 embeddings.append(vectors)
                 if progress:
                     progress(times[-1], timeline.duration_s)
-        if displayed is None:
+        if not sizes:
             raise InputError(path, "no frame of the video can be decoded")
         rows = np.array(times), np.concatenate(embeddings), np.stack(signals)
-        return self._by_step(timeline, displayed, faulty, *rows)
+        return self._by_step(timeline, sizes, faulty, *rows)
 
     def _by_step(
         self,
         timeline: Timeline,
-        displayed: tuple[int, int],
+        sizes: list[tuple[int, int]],
         faulty: set[int],
         times: NDArray[np.float64],
         embeddings: NDArray[np.float16],
@@ -138,7 +139,7 @@ class Extractor:
         step_s = self.preset.step_s
         sampled = step_of(times, step_s)
         rows = np.maximum(np.searchsorted(sampled, np.arange(count_steps(timeline, step_s)), "right") - 1, 0)
-        cuts = find_cuts(timeline, times, embeddings, signals)
+        cuts = find_cuts(timeline, times, embeddings, signals, np.array([width / height for width, height in sizes]))
         signals = signals[rows]
         signals[np.flatnonzero(np.diff(rows) == 0)[:, None] + 1, [Signal.MOTION, Signal.COLOUR_CHANGE]] = 0
         damaged = np.zeros(len(rows), bool)
@@ -151,7 +152,7 @@ class Extractor:
             self.spec.extractor,
             step_s,
             timeline.duration_s,
-            *displayed,
+            *sizes[0],
             int(damaged.sum()),
             embeddings[rows],
             signals,

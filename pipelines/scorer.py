@@ -17,6 +17,7 @@ from reelpick.schemas.presets import Preset, choose_preset
 from reelpick.storage.model_folder import load_model, read_card
 
 # Raise this, and migrate the encodings, when a change to a model's code makes stored states differ from fresh ones.
+# Where only videos' states do, raising the model's `video_revision` is enough.
 _CODE = 2
 _CPU_BATCH = 50  # Videos. A larger batch falls out of the cache.
 
