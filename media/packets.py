@@ -34,6 +34,7 @@ class Packets(NamedTuple):
     is_damaged: NDArray[np.int64]
     follows_loss: NDArray[np.int64]  # The demuxer had to skip something to reach it.
     headers: dict[int, bytes]  # The codec's header from a packet on, where the container gives a new one midway.
+    has_alpha: bool  # Transparency comes beside the packets, as in WebM.
     cut_off: bool  # The file broke off after the last.
 
 
@@ -42,6 +43,9 @@ def list_packets(
 ) -> Packets:
     """Up to `most`, or until their clock passes `until`."""
     rows, headers, count, length_size = array("q"), {}, 0, _length_size(stream)
+    # A browser's recorder sets this flag whether or not anything is transparent.
+    may_have_alpha = any(name.lower() == "alpha_mode" and value == "1" for name, value in stream.metadata.items())
+    has_alpha = False
     with _complaints() as complaints:
 
         def complained() -> bool:
@@ -55,6 +59,7 @@ def list_packets(
                 raise InputError(path, "the video is encrypted")
             if packet.has_sidedata("new_extradata"):
                 headers[count - 1] = bytes(packet.get_sidedata("new_extradata"))
+            has_alpha = has_alpha or (may_have_alpha and packet.has_sidedata("matroska_block_additional"))
             rows.extend((
                 MISSING if pts is None else pts,
                 MISSING if dts is None else dts,
@@ -75,7 +80,7 @@ def list_packets(
     if headers:
         headers = {0: stream.cctx.extradata or b""} | headers
     columns = np.frombuffer(rows, np.int64).reshape(count, -1).T
-    return Packets._make((*columns, headers, cut_off))
+    return Packets._make((*columns, headers, has_alpha, cut_off))
 
 
 def check_frames(path: Path, count: int) -> None:

@@ -8,6 +8,7 @@ import io
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 from typing import BinaryIO, NamedTuple
 
@@ -19,9 +20,9 @@ _CONTEXT = 2**12  # Bytes on each side of a match that can be looked at, whichev
 _TS_PACKET = 188
 _TS_PAT = re.compile(rb"\x47\x40\x00")  # A packet that starts the table of programs.
 _PS_SYSTEM_HEADER, _PS_PACK = re.compile(rb"\x00\x00\x01\xbb"), b"\x00\x00\x01\xba"
-_PS_CLOCK_RATE = 90_000
 _OGG_FIRST_PAGE = re.compile(rb"OggS\x00\x02\x00{8}")
 _FLV_HEADER = re.compile(rb"FLV\x01[\x00-\x05]\x00\x00\x00\x09\x00{4}")
+_NUT_HEADER = re.compile(rb"nut/multimedia container\x00")
 _EBML, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 _MATROSKA_HEADER = re.compile(_EBML + rb".{1,40}\x42\x82.{1,8}(webm|matroska)", re.DOTALL)
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
@@ -110,22 +111,22 @@ def _is_intact(section: bytes) -> bool:
 
 def _program_stream_starts(file: BinaryIO) -> Iterator[int]:
     """Where a system header lists other streams, or comes with a clock that has gone back."""
-    known, latest_s = None, 0.0
+    known, latest = None, 0
     for offset, data, at in _matches(file, _PS_SYSTEM_HEADER):
-        pack_at = data.rfind(_PS_PACK, max(at - 21, 0), at)  # A pack's header has 12 to 21 bytes.
+        pack_at = data.rfind(_PS_PACK, max(at - 21, 0), max(at - 8, 0))  # A pack's header has 12 to 21 bytes.
         if pack_at < 0:
             continue
         stream_ids = data[at + 12 : at + 6 + int.from_bytes(data[at + 4 : at + 6]) : 3]
-        clock_s = _pack_clock_s(data[pack_at + 4 : pack_at + 9])
-        if known is not None and (stream_ids != known or clock_s <= latest_s):
+        clock = _pack_clock(data[pack_at + 4 : pack_at + 9])
+        if known is not None and (stream_ids != known or clock <= latest):
             yield offset - (at - pack_at)
-        known, latest_s = stream_ids, clock_s
+        known, latest = stream_ids, clock
 
 
-def _pack_clock_s(field: bytes) -> float:
+def _pack_clock(field: bytes) -> int:
     """The clock has 33 bits in three groups, each followed by a marker bit. In MPEG-2 they start two bits earlier."""
-    bits = int.from_bytes(field) << 8 >> (10 if field[0] >> 6 == 1 else 8)
-    return ((bits >> 33 & 7) << 30 | (bits >> 17 & 0x7FFF) << 15 | bits >> 1 & 0x7FFF) / _PS_CLOCK_RATE
+    bits = int.from_bytes(field) >> (2 if field[0] >> 6 == 1 else 0)
+    return (bits >> 33 & 7) << 30 | (bits >> 17 & 0x7FFF) << 15 | bits >> 1 & 0x7FFF
 
 
 def _ogg_starts(file: BinaryIO) -> Iterator[int]:
@@ -138,8 +139,8 @@ def _ogg_starts(file: BinaryIO) -> Iterator[int]:
         follows_at = offset + 27 + segments + sum(data[at + 27 : at + 27 + segments])
 
 
-def _flv_starts(file: BinaryIO) -> Iterator[int]:
-    return (offset for offset, _, _ in _matches(file, _FLV_HEADER))
+def _header_starts(header: re.Pattern[bytes], file: BinaryIO, start: int = 0) -> Iterator[int]:
+    return (offset for offset, _, _ in _matches(file, header, start))
 
 
 def _matroska_starts(file: BinaryIO) -> Iterator[int]:
@@ -156,7 +157,7 @@ def _matroska_starts(file: BinaryIO) -> Iterator[int]:
         unknown = 2 ** (7 * length) - 1
         size = int.from_bytes(field[:length]) & unknown
         if size in (0, unknown):
-            yield from (offset for offset, _, _ in _matches(file, _MATROSKA_HEADER, at))
+            yield from _header_starts(_MATROSKA_HEADER, file, at)
             return
         at += 4 + length + size
 
@@ -183,7 +184,8 @@ _FINDERS: dict[str, Callable[[BinaryIO], Iterator[int]]] = {
     "mpegts": _transport_stream_starts,
     "mpeg": _program_stream_starts,
     "ogg": _ogg_starts,
-    "flv": _flv_starts,
+    "flv": partial(_header_starts, _FLV_HEADER),
+    "nut": partial(_header_starts, _NUT_HEADER),
     "matroska,webm": _matroska_starts,
     "mov,mp4,m4a,3gp,3g2,mj2": _mp4_starts,
 }

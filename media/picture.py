@@ -7,7 +7,6 @@ from typing import cast
 import av
 import numpy as np
 from av.filter import Graph
-from av.sidedata.sidedata import Type as SideData
 from av.video.frame import PictureType
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from numpy.typing import NDArray
@@ -31,11 +30,8 @@ class Orientation:
     flip_columns: bool = False
 
     @classmethod
-    def of(cls, frame: av.VideoFrame) -> "Orientation":
-        matrix = frame.side_data.get(SideData.DISPLAYMATRIX)
-        if matrix is None:
-            return cls()
-        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    def of(cls, matrix: bytes) -> "Orientation":
+        a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
         return cls(True, b < 0, c < 0) if abs(b) > abs(a) else cls(False, d < 0, a < 0)
 
     def apply(self, picture: Picture) -> Picture:

@@ -7,6 +7,7 @@ from itertools import chain, islice
 import av
 import numpy as np
 from av.packet import PacketSideData, packet_sidedata_type_from_literal
+from av.sidedata.sidedata import Type as SideData
 
 from reelpick.media.container import decode_packet, open_video, read_packets
 from reelpick.media.picture import Frame, Orientation
@@ -55,7 +56,7 @@ class Reader:
             shape = None
             for pixels in self._decode_on(part, min(last, part.packets[-1]), wanted):
                 if shape is None or pixels.key_frame:  # A stream states its shape only where decoding can start.
-                    shape = Orientation.of(pixels), self._pixel_aspect()
+                    shape = self._orientation(pixels), self._pixel_aspect()
                 if pixels.pts is not None and pixels.is_corrupt:
                     self.damaged.add(pixels.pts)
                 if pixels.pts is not None and pixels.pts in wanted:
@@ -81,6 +82,12 @@ class Reader:
                 self.damaged.add(self._next - 1)
             yield from frames or ()
 
+    def _orientation(self, pixels: av.VideoFrame) -> Orientation:
+        """The frame's own, or else the container's, of which a decoder for alpha knows nothing."""
+        own = pixels.side_data.get(SideData.DISPLAYMATRIX)
+        matrix = self._stream.cctx.coded_side_data.get("display_matrix") if own is None else bytes(own)
+        return Orientation.of(matrix) if matrix else Orientation()
+
     def _pixel_aspect(self) -> float:
         """The container's word holds until the stream itself states another than it started with."""
         stated = float(self._decoder.sample_aspect_ratio or 1)
@@ -89,7 +96,10 @@ class Reader:
     def _open(self, part: Part) -> None:
         self._stack.close()
         self._container, stream = self._stack.enter_context(open_video(self._timeline.path, part.extent, self._gpu))
-        self._part, self._stream, self._decoder = part, stream, _decoder_for(stream)
+        self._part, self._stream = part, stream
+        self._decoder = (
+            _alpha_decoder(stream) if part.has_alpha and stream.cctx.name in _ALPHA_DECODERS else stream.cctx
+        )
         self._opening_aspects = {float(each.sample_aspect_ratio or 1) for each in (stream.cctx, self._decoder)}
         self._decoder.thread_type = "AUTO"
         self._decoder.thread_count = self._threads
@@ -136,10 +146,7 @@ class Reader:
         return True
 
 
-def _decoder_for(stream: av.VideoStream) -> av.VideoCodecContext:
-    has_alpha = any(name.lower() == "alpha_mode" and value == "1" for name, value in stream.metadata.items())
-    if not has_alpha or stream.cctx.name not in _ALPHA_DECODERS:
-        return stream.cctx
+def _alpha_decoder(stream: av.VideoStream) -> av.VideoCodecContext:
     decoder = av.CodecContext.create(_ALPHA_DECODERS[stream.cctx.name], "r")
     assert isinstance(decoder, av.VideoCodecContext)
     decoder.color_primaries, decoder.color_trc = stream.cctx.color_primaries, stream.cctx.color_trc

@@ -48,6 +48,7 @@ class Part(NamedTuple):
     packets: range
     stretches: Sequence[Stretch]
     headers: dict[int, bytes]  # As in `Packets`, counting from this part's first packet.
+    has_alpha: bool  # As in `Packets`.
 
 
 @dataclass(frozen=True)
@@ -252,7 +253,7 @@ def _arrange(
         path,
         pixels=stream.cctx.width * stream.cctx.height,
         duration_s=round(duration_s, 6),
-        parts=[Part(extent, range(len(time_s)), stretches, packets.headers)],
+        parts=[Part(extent, range(len(time_s)), stretches, packets.headers, packets.has_alpha)],
         time_s=time_s,
         shown=shown,
         keys=np.union1d([0], keys),

@@ -40,6 +40,16 @@ def test_mid_grey_goes_behind_a_transparent_webm(tmp_path, codec):
     assert max(error_in(picture, expected) for picture in pictures) <= 6
 
 
+def test_a_transparent_webm_keeps_its_turn(tmp_path):
+    pixels = np.asarray(Image.open(save_patches(tmp_path / "a.png", [0] * 6)))
+    with av.open(tmp_path / "a.webm", "w") as output:
+        stream = output.add_stream("libvpx-vp9", 25, width=pixels.shape[1], height=len(pixels), pix_fmt="yuva420p")
+        stream.set_display_rotation(90)
+        output.mux([*stream.encode(av.VideoFrame.from_ndarray(pixels, "rgba")), *stream.encode(None)])
+    (picture,) = pictures_at(read_timeline(tmp_path / "a.webm"), [0], 480)
+    assert (picture.shape, np.unique(picture).tolist()) == ((6 * PATCH, PATCH, 3), [128])
+
+
 @pytest.mark.parametrize("name", ["a.gif", "a.webp", "a.png"])
 def test_a_delay_of_a_hundredth_or_less_is_a_tenth(tmp_path, name):
     first, *rest = (Image.fromarray(picture) for picture in numbered(6))

@@ -22,7 +22,7 @@ from reelpick.media.summary import render_summary
 from reelpick.media.timeline import read_timeline
 
 PART_S = 3
-X264 = "-c:v libx264 -preset superfast -g 25"
+X264 = "-c:v libx264 -preset superfast -g 25 -threads 1"
 USUAL, MPEG2 = f"{X264} -c:a aac", "-c:v mpeg2video -q:v 3 -bf 2 -c:a mp2"
 HEVC = "-c:v libx265 -preset ultrafast -x265-params log-level=none -c:a ac3"
 OTHER_PIDS = "-mpegts_start_pid 0x200 -mpegts_pmt_start_pid 0x1100"
@@ -45,11 +45,12 @@ JOINED = {
     "silent start.ts": [f"{X264} -an", USUAL],
     "restart.mpg": [MPEG2] * 2,
     "jump.vob": [MPEG2, f"{MPEG2} -output_ts_offset 500"],
-    "codecs.vob": [MPEG2, f"{X264} -c:a ac3 -output_ts_offset 4", "-c:v mpeg2video -q:v 3 -an"],
+    "codecs.vob": [MPEG2, "-c:v mpeg4 -q:v 3 -c:a ac3 -output_ts_offset 4", "-c:v mpeg2video -q:v 3 -an"],
     "chained.ogv": [THEORA, f"{THEORA} -s 320x192 -ar 22050", "-c:v libtheora -q:v 8 -an"],
     "whole.webm": [VP8, "-c:v libvpx-vp9 -deadline realtime -cpu-used 8 -c:a libvorbis"],
     "live.webm": [f"{VP8} -live 1"] * 2,
     "whole.flv": [USUAL, f"{USUAL} -s 320x192"],
+    "whole.nut": [USUAL] * 2,
     "fragments.mp4": [FRAGMENTS, f"{FRAGMENTS} -s 320x192"],
 }
 
