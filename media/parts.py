@@ -85,7 +85,9 @@ def _transport_stream_starts(file: BinaryIO) -> Iterator[int]:
         # Program 0 stands for the network's own table.
         if not (entry := next((each for each in entries if any(each[:2])), None)):
             continue
-        map_at = data.find(bytes([0x47, 0x40 | entry[2] & 0x1F, entry[3]]), at + _TS_PACKET)
+        following = _TS_PAT.search(data, at + _TS_PACKET)
+        map_header = bytes([0x47, 0x40 | entry[2] & 0x1F, entry[3]])
+        map_at = data.find(map_header, at + _TS_PACKET, following.start() if following else None)
         program_map = _section(data, map_at) if map_at >= 0 else b""
         streams = program_map[12 + (int.from_bytes(program_map[10:12]) & 0xFFF) : -4]
         if streams and streams != known and program_map[0] == 2 and _is_intact(programs) and _is_intact(program_map):

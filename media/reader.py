@@ -97,9 +97,8 @@ class Reader:
         self._stack.close()
         self._container, stream = self._stack.enter_context(open_video(self._timeline.path, part.extent, self._gpu))
         self._part, self._stream = part, stream
-        self._decoder = (
-            _alpha_decoder(stream) if part.has_alpha and stream.cctx.name in _ALPHA_DECODERS else stream.cctx
-        )
+        needs_other_decoder = part.has_alpha and stream.cctx.name in _ALPHA_DECODERS
+        self._decoder = _alpha_decoder(stream) if needs_other_decoder else stream.cctx
         self._opening_aspects = {float(each.sample_aspect_ratio or 1) for each in (stream.cctx, self._decoder)}
         self._decoder.thread_type = "AUTO"
         self._decoder.thread_count = self._threads
