@@ -27,7 +27,10 @@ if importlib.util.find_spec("reelpick") is None:  # Lay the folders out as an in
         Path(links.name, "reelpick", source.name).symlink_to(source)
     sys.path.append(links.name)
 
-from reelpick.media.sampler import nvdec_agrees, sample_frames
+from gpu_decoder import has_nvdec, samples
+
+from reelpick.media import isolation
+from reelpick.media.sampler import sample_frames
 from reelpick.media.timeline import read_timeline
 from reelpick.models.backbone import load_image_model
 from reelpick.models.base import Batch, Histories, Videos
@@ -70,13 +73,20 @@ def check_backbone(extractor, folder: Path, video: Path, count: int) -> None:
 
 
 def check_nvdec(extractor, video: Path) -> None:
-    timeline = read_timeline(video)
-    if extractor.nvdec is None or not nvdec_agrees(timeline, extractor.nvdec):
-        print("| NVDEC is absent or differs on its first frame, so the CPU decodes |" + " |" * 7)
+    """Decode in a process without torch, as extraction does. A rehearsal compares the CPU with itself."""
+    if extractor.nvdec is not None and not isolation.call(has_nvdec, video, extractor.nvdec):
+        verdicts.append(False)
+        print("| NVDEC | | | MISSING or wrong on its first frame: is the `video` capability set? | | | | |")
         return
-    on_cpu, on_gpu = (lambda gpu=gpu: list(extractor.sampler(gpu)(timeline)) for gpu in (None, extractor.nvdec))
+    on_cpu, on_gpu = (
+        lambda gpu=gpu: list(isolation.stream(samples, video, extractor.sampler(gpu)))
+        for gpu in (None, extractor.nvdec)
+    )
     pairs = zip(on_cpu(), on_gpu(), strict=True)
     error = max(np.abs(a.picture.astype(int) - b.picture).mean() + 255 * (a.time_s != b.time_s) for a, b in pairs)
+    if extractor.nvdec is None:
+        print("| NVDEC | | | not tried | | | | |")
+        return
     report("NVDEC, in levels of 255", error, 3, f"{extractor.threads} cores", best_s(on_cpu), best_s(on_gpu))
 
 
@@ -149,6 +159,7 @@ def main() -> None:
         if options.device == "cpu":
             extractor.batch_across_videos()
         seconds, size, count = (4, (320, 180), 3) if options.small else (10, (1920, 1080), 8)
+        size = size if options.device == "cpu" else max(size, (1280, 720))  # NVDEC is not used below that.
         videos = [make_video(Path(work, f"{seed}.mp4"), seed, seconds, size) for seed in range(count)]
         check_backbone(extractor, folder, videos[0], 32 * count)
         check_nvdec(extractor, videos[0])

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from reelpick.models.dense import Dense, uses_onednn
+from reelpick.models.device import check_device
 from reelpick.models.dinov2 import Dinov2
 from reelpick.schemas.errors import BackboneError, ReelpickError
 
@@ -76,6 +77,7 @@ class Backbone:
         try:
             yield
         except (OSError, KeyError, ValueError, RuntimeError, SafetensorError) as error:
+            check_device(self.device)
             cause = str(error).partition("\n")[0]
             raise BackboneError(f"{self._name}: cannot run this backbone at {self._shape[-1]} px: {cause}") from error
 

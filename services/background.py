@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pythonjsonlogger.json import JsonFormatter
 
 from reelpick.pipelines.telemetry import FAULTS
+from reelpick.schemas.errors import DeviceLostError
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +27,12 @@ def log_as_json(level: str) -> None:
 
 
 class Background:
+    """Loops on threads of their own. A fault is tried again, but a lost GPU ends them all."""
+
     def __init__(self) -> None:
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
+        self._fatal: Exception | None = None
 
     def keep_doing(
         self,
@@ -47,6 +51,8 @@ class Background:
             while not self._stopping.wait(pause_s):
                 try:
                     pause_s, back_off_s = 0 if step() else idle_s, _FIRST_BACK_OFF_S
+                except DeviceLostError as error:
+                    self.halt(error)
                 except Exception:
                     faults.inc()
                     log.warning("work will be tried again", extra={"work": name}, exc_info=True)
@@ -54,8 +60,23 @@ class Background:
             if then:
                 then()
 
-        self._threads.append(threading.Thread(target=loop, name=name, daemon=True))
-        self._threads[-1].start()
+        (thread := threading.Thread(target=loop, name=name, daemon=True)).start()
+        self._threads.append(thread)
+
+    def halt(self, fatal: Exception) -> None:
+        """Take no more work, which other replicas can still do, and fail every later `check`."""
+        if self._fatal is None:
+            self._fatal = fatal
+            log.error("replica takes no more work", extra={"reason": str(fatal)})
+        self._stopping.set()
+
+    def check(self) -> None:
+        """Raise if a loop has ended for any reason but `drain`."""
+        ended = sorted({thread.name for thread in self._threads if not thread.is_alive()})
+        if ended and not self._stopping.is_set():
+            self.halt(RuntimeError(f"background work has ended: {', '.join(ended)}"))
+        if self._fatal:
+            raise RuntimeError(str(self._fatal))
 
     def drain(self, timeout_s: float) -> None:
         """Start no more steps, and wait for those under way."""

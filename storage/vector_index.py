@@ -20,10 +20,33 @@ _MOST_ON_GPU = 2048  # Neighbours that a GPU can be asked for.
 
 
 def gpu_copier() -> Callable[[Any], Any] | None:
-    if not faiss.get_num_gpus():
-        return None
-    resources = faiss.StandardGpuResources()
-    return lambda index: faiss.index_cpu_to_gpu(resources, 0, index)
+    """Return what copies an index onto the GPU, or None where FAISS sees no GPU."""
+    return _GpuIndex if faiss.get_num_gpus() else None
+
+
+class _GpuIndex:
+    """A copy of an index on the GPU.
+
+    All copies share one `StandardGpuResources`, since each of those reserves over a gigabyte of the GPU's memory.
+    That object is not thread-safe, so copies are made, searched and freed one at a time.
+    """
+
+    _lock = threading.RLock()  # Garbage collection may free one copy in the thread that is using another.
+    _resources: Any = None
+
+    def __init__(self, index: Any) -> None:
+        self.ntotal = index.ntotal
+        with self._lock:
+            _GpuIndex._resources = _GpuIndex._resources or faiss.StandardGpuResources()
+            self._copy = faiss.index_cpu_to_gpu(self._resources, 0, index)
+
+    def search(self, queries: Vectors, count: int) -> Any:
+        with self._lock:
+            return self._copy.search(queries, count)
+
+    def __del__(self) -> None:
+        with self._lock:
+            self._copy = None
 
 
 class VectorIndex:

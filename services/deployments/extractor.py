@@ -21,16 +21,23 @@ class Extractor(Replica):
         self._ingester = Ingester(self.store, editions, extractors, fetcher, announces=bool(settings.kafka))
         at_once = 1 if self.device == "cpu" else first.videos_at_once  # On a CPU, a second would only delay the first.
         for _ in range(at_once):
-            self.background.keep_doing("ingest", self._ingester.process_next, 0.05, niceness=10)
+            self.background.keep_doing("ingest", self._ingest_next, 0.05, niceness=10)
         self.background.keep_doing("users", upkeep.encode_users, 0.25)
         self.background.keep_doing("promotion", upkeep.promote, 0.5)
         self.background.keep_doing("leftovers", upkeep.remove_leftovers, 1)
         self.background.keep_doing("forget", editions.forget_erased, FORGET_S)
+
+    def _ingest_next(self) -> bool:
+        """A CUDA error outside the backbone looks like the video's fault, so the GPU is checked after each video."""
+        if took_one := self._ingester.process_next():
+            self.check_gpu()
+        return took_one
 
     def record_autoscaling_stats(self) -> dict[str, float]:
         return {"backlog": self.store.jobs.backlog()}
 
     def __del__(self) -> None:
         super().__del__()
-        self._ingester.abandon.set()  # A long video goes back to the inbox.
+        if hasattr(self, "_ingester"):  # Serve also calls this after a start that failed.
+            self._ingester.abandon.set()  # A long video goes back to the inbox.
         super().__del__()
