@@ -2,10 +2,10 @@
 
 import argparse
 import gc
-import io
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
 
 from reelpick.commands import (
@@ -24,6 +24,7 @@ from reelpick.commands import (
     train,
 )
 from reelpick.commands.common import BAD_INPUT, complain
+from reelpick.commands.process import set_up_process
 from reelpick.schemas.errors import ReelpickError
 
 
@@ -49,7 +50,7 @@ def make_parser() -> argparse.ArgumentParser:
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=partial(train.run_training, module.run) if module in (train, tables) else module.run)
     return parser
 
 
@@ -78,10 +79,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def run() -> None:
-    """As a process of its own, where collecting garbage among torch's imports would take a second of each run."""
-    gc.set_threshold(200_000)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # For a file name that the terminal cannot show.
+    """Run the command as a process of its own."""
+    set_up_process()
     status = main()
     gc.freeze()
     sys.exit(status)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+import ray
 import torch
 from ray import serve
 from ray.serve.config import BackpressureConfig
@@ -22,6 +23,7 @@ from reelpick.services.scaling import by_backlog
 from reelpick.services.startup import prepare
 
 QUIET = {"log_level": "WARNING", "enable_access_log": False}
+_HEALTH_CHECK_EVERY_S = 2  # Serve replaces a replica after three failures, and sends it requests until then.
 _SCALING = {"upscale_delay_s": 5, "downscale_delay_s": 300, "metrics_interval_s": 2, "look_back_period_s": 10}
 
 
@@ -45,17 +47,14 @@ def bind(settings: Settings, access: Access) -> Any:
             ray_actor_options={"num_cpus": 0, "num_gpus": gpus},
             graceful_shutdown_wait_loop_s=0.2,
             graceful_shutdown_timeout_s=3 * DRAIN_S,
+            health_check_period_s=_HEALTH_CHECK_EVERY_S,
             logging_config=QUIET,
             **count,
         )
 
     least, most, gpus = settings.extractors, max(settings.extractors, settings.max_extractors), settings.extractor_gpus
     if gpus < 0:
-        taken = (
-            settings.detectors * settings.detector_gpus
-            + bool(settings.kafka) * settings.consumers * settings.consumer_gpus
-        )
-        gpus = gpu_share(most, taken) if torch.cuda.is_available() else 0
+        gpus = gpu_share(most, _gpus_beside_extractors(settings)) if torch.cuda.is_available() else 0
     scaling = _SCALING | {"min_replicas": least, "max_replicas": most, "policy": {"policy_function": by_backlog}}
     count: dict[str, Any] = {"autoscaling_config": scaling} if most > least else {"num_replicas": least}
     others = [deploy(Renderer, 0, num_replicas=settings.renderers), deploy(Extractor, gpus, **count)]
@@ -63,3 +62,15 @@ def bind(settings: Settings, access: Access) -> Any:
         others.append(deploy(Consumer, settings.consumer_gpus, num_replicas=settings.consumers))
     detector = deploy(serve.ingress()(Detector), settings.detector_gpus, num_replicas=settings.detectors)
     return detector.bind(settings, access, *(deployment.bind(settings) for deployment in others))
+
+
+def require_gpus(settings: Settings) -> None:
+    """Refuse shares that a Ray which cannot grow does not have. It would wait for them for ever."""
+    wanted = settings.extractors * max(settings.extractor_gpus, 0) + _gpus_beside_extractors(settings)
+    if round(wanted, 4) > (gpus := ray.cluster_resources().get("GPU", 0)):
+        raise ReelpickError(f"the replicas' shares of a GPU add up to {wanted:g}, and this machine has {gpus:g} GPUs")
+
+
+def _gpus_beside_extractors(settings: Settings) -> float:
+    consumers = settings.consumers if settings.kafka else 0
+    return settings.detectors * settings.detector_gpus + consumers * settings.consumer_gpus

@@ -1,66 +1,114 @@
-"""Start the service, on a private Ray or on a cluster, and stop it on a signal."""
+"""Start the service, on a private Ray or on a cluster, and keep it until its supervisor stops it."""
 
 import logging
 import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import NoReturn
+from urllib.parse import urlsplit
 
 from filelock import FileLock, Timeout
 
 from reelpick.pipelines.local_ray import isolate_ray, local_ray
+from reelpick.pipelines.ray_watch import SILENCE_S, RayWatch
+from reelpick.pipelines.supervisor import RayFaultError, Supervisor, summary_of
 from reelpick.schemas.errors import InputError, ReelpickError
 from reelpick.schemas.settings import Settings
+from reelpick.services.access import Access
 from reelpick.services.startup import prepare
 from reelpick.storage.store import SQLITE, Store
 
 _NAME = "reelpick"
+_POLL_S, _RECONNECT_S = 0.2, 1.0
 
 
-def serve_until_stopped(settings: Settings) -> None:
+def serve_until_stopped(settings: Settings, supervisor: Supervisor) -> NoReturn:
     settings = settings.with_absolute_paths()
     data = Path(settings.data)
     if settings.ray and not settings.database:
         raise ReelpickError("--ray needs --database and --files, so that every node shares them")
-    with _own(data, settings), ExitStack() as stack:
+    with _own(data, settings):
         if not settings.ray:
             _require_free(settings.host, settings.port, "--port")
             _require_free("127.0.0.1", settings.dashboard_port, "--dashboard-port")
-        access = prepare(settings)
-        if not settings.ray:
+        # After a fault the service comes back as it was, whatever has happened to the folder of `--model` since.
+        access = prepare(settings, adopts_model=not supervisor.was_ready)
+        if settings.ray:
+            cluster = _attached(settings.ray, supervisor)
+        else:
             isolate_ray(data / "ray")
-        from ray import serve
+            cluster = local_ray(settings.dashboard_port, supervisor=supervisor)
+        with cluster:
+            try:
+                _deploy(settings, access, supervisor)
+            except TimeoutError as error:
+                raise RayFaultError(f"Ray Serve did not start ({summary_of(error)})") from error
+            supervisor.report_ready()
+            _await_options(settings)
+            _announce(settings, data)
+            while True:
+                signal.pause()
 
-        from reelpick.services.application import QUIET, bind
 
-        stack.enter_context(_attached(settings.ray) if settings.ray else local_ray(settings.dashboard_port))
-        logging.getLogger("ray.serve").setLevel(logging.WARNING)
-        serve.start(http_options={"host": settings.host, "port": settings.port}, logging_config=QUIET)
-        serve.run(bind(settings, access), name=_NAME)
-        stop = threading.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: stop.set())
-        _await_options(settings, stop)
-        _announce(settings, data)
-        stop.wait()
-        serve.delete(_NAME)  # Which waits for the replicas to drain.
+def _deploy(settings: Settings, access: Access, supervisor: Supervisor) -> None:
+    """Return once the application answers. From then on, a stop drains its replicas."""
+    from ray import serve
+
+    from reelpick.services.application import QUIET, bind, require_gpus
+
+    if not settings.ray:
+        require_gpus(settings)
+    logging.getLogger("ray.serve").setLevel(logging.WARNING)
+    serve.start(http_options={"host": settings.host, "port": settings.port}, logging_config=QUIET)
+    application, deployed = bind(settings, access), threading.Event()
+    remove = partial(_remove, deployed)
+    if settings.ray:  # The cluster outlives this process, so even an application that is only starting must go.
+        supervisor.on_stop(remove)
+    try:
+        serve.run(application, name=_NAME)
+    except RuntimeError as error:  # Serve has already tried each replica several times.
+        serve.delete(_NAME)
+        raise ReelpickError(f"a replica cannot start: {summary_of(error)}") from error
+    deployed.set()
+    supervisor.on_stop(remove)
+
+
+def _remove(deployed: threading.Event) -> None:
+    """Drain the replicas and remove the application, which another thread may be about to submit."""
+    from ray import serve
+
+    while not (deployed.is_set() or _NAME in serve.status().applications):
+        time.sleep(_POLL_S)
+    serve.delete(_NAME)
 
 
 @contextmanager
-def _attached(address: str) -> Iterator[None]:
+def _attached(address: str, supervisor: Supervisor) -> Iterator[None]:
     import ray
 
-    try:
-        ray.init(address=address, logging_level=logging.WARNING)
-    except (ConnectionError, ValueError) as error:
-        raise ReelpickError(f"cannot join the Ray cluster at {address}: {error}") from error
-    try:
+    with RayWatch(supervisor, f"the Ray cluster at {address}", start_s=SILENCE_S) as watch:
+        try:
+            _await_head(address)
+            ray.init(address=address, logging_level=logging.ERROR)
+        except Exception as error:  # Such as a wrong token or another version. Ray has no class for most of them.
+            raise ReelpickError(f"cannot join the Ray cluster at {address}: {summary_of(error)}") from error
+        watch.expect_answers()
         yield
-    finally:
-        ray.shutdown()
+
+
+def _await_head(address: str) -> None:
+    """Wait until the head's port is open. `ray.init` would wait too, but it logs each try from native code."""
+    head = urlsplit(address if "://" in address else f"//{address}")
+    while head.port:  # `auto` has none.
+        with suppress(OSError), socket.create_connection((head.hostname, head.port)):
+            return
+        time.sleep(_RECONNECT_S)
 
 
 @contextmanager
@@ -88,7 +136,7 @@ def _require_free(host: str, port: int, option: str) -> None:
         raise ReelpickError(f"cannot listen on {host}:{port} ({error.strerror}): choose another {option}") from error
 
 
-def _await_options(settings: Settings, stop: threading.Event) -> None:
+def _await_options(settings: Settings) -> None:
     """It is not ready, as its options describe it, while the model from before still answers."""
     store = Store(settings)
     with closing(store.database):
@@ -96,15 +144,14 @@ def _await_options(settings: Settings, stop: threading.Event) -> None:
             candidate := store.registry.pointers().candidate
         ):
             print(f"answering with the earlier model until {store.registry.describe(candidate).version} is built")
-            while not stop.wait(0.2) and store.registry.pointers().candidate == candidate:
-                pass
+            while store.registry.pointers().candidate == candidate:
+                time.sleep(_POLL_S)
 
 
 def _announce(settings: Settings, data: Path) -> None:
     token = "REELPICK_TOKEN" if os.environ.get("REELPICK_TOKEN") else data / "token"
     lines = [f"reelpick is ready at http://{settings.host}:{settings.port} (API at /docs, token in {token})"]
     if settings.dashboard_port and not settings.ray:
-        lines.append(
-            f"Ray's dashboard: http://127.0.0.1:{settings.dashboard_port} (token in {data}/ray/.ray/auth_token)"
-        )
+        ray_token = "RAY_AUTH_TOKEN" if os.environ.get("RAY_AUTH_TOKEN") else os.environ["RAY_AUTH_TOKEN_PATH"]
+        lines.append(f"Ray's dashboard: http://127.0.0.1:{settings.dashboard_port} (token in {ray_token})")
     print("\n".join(lines), flush=True)

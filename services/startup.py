@@ -13,7 +13,7 @@ from reelpick.services.kafka.broker import Broker
 from reelpick.storage.store import SQLITE, Store
 
 
-def prepare(settings: Settings, *, may_make_data: bool = True) -> Access:
+def prepare(settings: Settings, *, may_make_data: bool = True, adopts_model: bool = True) -> Access:
     """Migrate, adopt the model and create the topics. A cluster's builder may not leave a data folder on its node."""
     if not (may_make_data or settings.database or Path(settings.data, SQLITE).exists()):
         raise ReelpickError("on a cluster, set `database` and `files`, so that every node shares them")
@@ -22,7 +22,8 @@ def prepare(settings: Settings, *, may_make_data: bool = True) -> Access:
         Broker(settings).create_topics()
     store = Store.create(settings)
     with closing(store.database):
-        adopt_options(store, settings)
+        if adopts_model:
+            adopt_options(store, settings)
         pointers = store.registry.pointers()
         for number in filter(None, (pointers.live, pointers.candidate)):
             locate(store.registry.describe(number).preset)

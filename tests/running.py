@@ -40,6 +40,22 @@ def kill_family(pid):
         eventually(lambda: not any(map(is_alive, family)))
 
 
+def in_session(session):
+    """The living processes of a session that we started. Unlike a family, it includes orphans."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(ProcessLookupError):
+            found += [process] if os.getsid(process.pid) == session and is_alive(process) else []
+    return found
+
+
+def kill_session(session):
+    while members := in_session(session):
+        for member in members:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+
+
 def is_alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -47,12 +63,13 @@ def is_alive(process):
 
 
 class Running:
-    def __init__(self, data, *options, port=None, environment=None, wrapper=()):
+    def __init__(self, data, *options, port=None, environment=None, wrapper=(), stderr=None):
         self.data, self.port = data, port or free_port()
         command = [*wrapper, sys.executable, "-m", "reelpick.cli", "serve", f"--data={data}", f"--port={self.port}"]
         self.process = subprocess.Popen(
             [*command, "--dashboard-port=0", "--log-level=warning", *options],
             stdout=subprocess.PIPE,
+            stderr=stderr,
             text=True,
             env=os.environ | (environment or {}),
         )

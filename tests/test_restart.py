@@ -18,9 +18,9 @@ def test_everything_acknowledged_survives_a_kill_and_only_loopback_is_contacted(
         first.cut("waiting", "1", "car", 0, 1)
         eventually(lambda: first.status("long") == "processing")
         assert first.status("car") == "queued"
-        family, replicas = first.family(), first.replicas("")
+        family = first.family()
         first.process.kill()
-        eventually(lambda: not any(map(is_alive, replicas)), 30)
+        eventually(lambda: not any(map(is_alive, family)), 30)
 
     trace = tmp_path / "trace"
     wrapper = [require("strace"), "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,sendmmsg", "-o", trace]
@@ -31,8 +31,6 @@ def test_everything_acknowledged_survives_a_kill_and_only_loopback_is_contacted(
         assert [second.settled(video)["status"] for video in ("long", "car")] == ["ready", "ready"]
         assert second.highlights("waiting", "mixed")["highlights"][0]["start_s"] >= 6.4
     assert second.process.returncode == 0
-    for process in filter(is_alive, family):  # Ray's agents would take about a minute to notice.
-        process.kill()
 
     targets = set(re.findall(r'port=htons\((\d+)\).*?"([\da-f.:]+)"', trace.read_text()))
     assert len(targets) > 3

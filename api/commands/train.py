@@ -2,19 +2,26 @@
 
 import argparse
 import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reelpick.commands.common import add_feature_arguments, report_gaps, whole_number
+from reelpick.commands.process import run_supervised
 from reelpick.schemas.architectures import ARCHITECTURES, Design
 from reelpick.schemas.errors import InputError, ReelpickError
 from reelpick.schemas.presets import choose_preset
 from reelpick.schemas.settings import Settings
 
 if TYPE_CHECKING:
+    from reelpick.pipelines.supervisor import Supervisor
     from reelpick.pipelines.training.trainer import Sources, Trainer
 
 _RECIPE = ("epochs", "patience", "batch_size", "learning_rate")
+
+Command = Callable[[argparse.Namespace], int]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +65,23 @@ def trainer_from(options: argparse.Namespace, sources: "Sources") -> "Trainer":
 
     usual = sources.service.registry.live().preset if sources.service else "default"
     preset = choose_preset(options.preset or usual, options.backbone)
-    return Trainer(sources, preset, options.device, choose_cache(options.cache), options.workers)
+    return Trainer(sources, preset, options.device, choose_cache(options.cache), options.workers, options.supervisor)
+
+
+def run_training(command: Command, options: argparse.Namespace) -> int:
+    """Supervise a command that trains into `options.out`, and remove the users' data that a killed attempt left."""
+    from reelpick.pipelines.training.workspace import remove_abandoned
+
+    try:
+        return run_supervised(partial(_attempt, command, options))
+    finally:
+        with suppress(OSError):  # The attempt has said what is wrong with the folder.
+            remove_abandoned(options.out)
+
+
+def _attempt(command: Command, options: argparse.Namespace, supervisor: "Supervisor") -> int:
+    options.supervisor = supervisor  # For `trainer_from`.
+    return command(options)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -21,6 +21,7 @@ from reelpick.pipelines.cache import cached_features
 from reelpick.pipelines.extract import Progress
 from reelpick.pipelines.extractors import open_extractor
 from reelpick.pipelines.several import each_features
+from reelpick.pipelines.supervisor import RayFaultError, summary_of
 from reelpick.pipelines.training.learner import Team
 from reelpick.schemas.errors import ReelpickError
 from reelpick.schemas.features import VideoFeatures
@@ -90,7 +91,13 @@ def run_on_ray(task: Task, work: Path, workers: int, on_gpu: bool) -> None:
         ),
     )
     with _showing(work / _LOG):
-        trainer.fit()
+        try:
+            trainer.fit()
+        except ray.train.WorkerGroupError as error:
+            cause = summary_of(next(iter(error.worker_failures.values()), error))
+            raise ReelpickError(f"training failed {_MOST_FAILURES + 1} times: {cause}") from error
+        except ray.train.ControllerError as error:
+            raise RayFaultError(f"Ray Train has failed ({summary_of(error.controller_failure)})") from error
 
 
 @contextmanager

@@ -4,13 +4,11 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from reelpick.models.backbone import choose_device
 from reelpick.pipelines.cache import cached_features, is_cached
@@ -20,9 +18,11 @@ from reelpick.pipelines.extract import Progress
 from reelpick.pipelines.extractors import locate, open_extractor
 from reelpick.pipelines.local_ray import isolate_ray, local_ray
 from reelpick.pipelines.materials import Materials, find_videos, list_videos
+from reelpick.pipelines.supervisor import Supervisor
 from reelpick.pipelines.training.epochs import Run, fit
 from reelpick.pipelines.training.learner import Team
 from reelpick.pipelines.training.shards import write_shard
+from reelpick.pipelines.training.workspace import workspace
 from reelpick.schemas.architectures import Design
 from reelpick.schemas.errors import InputError, ReelpickError
 from reelpick.schemas.features import VideoFeatures
@@ -51,7 +51,17 @@ class Plan:
 class Trainer:
     """Prepares the data once, for any number of models."""
 
-    def __init__(self, sources: Sources, preset: Preset, device: str | None, cache: Path | None, workers: int) -> None:
+    def __init__(
+        self,
+        sources: Sources,
+        preset: Preset,
+        device: str | None,
+        cache: Path | None,
+        workers: int,
+        supervisor: Supervisor | None = None,
+    ) -> None:
+        """The `supervisor` is told if Ray dies."""
+        self._supervisor = supervisor
         self._preset, self._located = preset, locate(preset)
         self._extractor = open_extractor(self._located, "cpu")
         self.spec = self._extractor.spec
@@ -89,19 +99,10 @@ class Trainer:
     @contextmanager
     def prepared(self, near: Path) -> Iterator[None]:
         """Start Ray and write the shards, in a temporary folder on the same disk as `near`."""
-        try:
-            near.mkdir(parents=True, exist_ok=True)
-            for earlier in near.glob(".training-*"):  # What a killed run left. It holds users' data.
-                with suppress(Timeout), FileLock(earlier / "lock", timeout=0):
-                    shutil.rmtree(earlier)
-            temporary = tempfile.TemporaryDirectory(prefix=".training-", dir=near.absolute())
-        except OSError as error:
-            raise InputError(near, f"cannot be written: {str(error.strerror).lower()}") from error
-        with temporary as folder, FileLock(Path(folder, "lock")):
-            self._work = Path(folder).absolute()
+        with workspace(near) as self._work:
             self._cache = self._cache or self._work / "cache"
-            isolate_ray(self._work / "home")
-            with local_ray(dashboard_port=0, show_logs=False):
+            isolate_ray(self._work / "ray")
+            with local_ray(dashboard_port=0, show_logs=False, supervisor=self._supervisor):
                 self._write_shards(self._cache)
                 yield
 
