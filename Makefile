@@ -57,8 +57,10 @@ gpu-ray: $(BIN)/uv
 	-mvn --quiet --batch-mode --file $< dependency:copy-dependencies -DoutputDirectory="$(CURDIR)/$@.partial" \
 	    && mv $@.partial $@
 
-KUBERAY := github.com/ray-project/kuberay/ray-operator@v1.5.0
-.venv/rayservices.yaml: | $(BIN)/uv
+# The oldest version that deploy/rayservice.yaml supports. It is fetched again whenever this file changes.
+KUBERAY := github.com/ray-project/kuberay/ray-operator@v1.5.1
+.venv/rayservices.yaml: Makefile | $(BIN)/uv
+	rm -f $@
 	-go mod download $(KUBERAY) && cp "$$(go env GOMODCACHE)/$(KUBERAY)/config/crd/bases/ray.io_rayservices.yaml" $@
 
 $(BIN)/uv:

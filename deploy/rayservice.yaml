@@ -1,5 +1,5 @@
-# For KubeRay 1.5 or later. Push the two images, and create the secret `reelpick` with the variables that serve.yaml names.
-# Anyone who can reach the head's port 8265 can run code on the cluster, so keep it inside.
+# For KubeRay 1.5.1 or later. Push the two images, and create the secret `reelpick` with the REELPICK_ variables that
+# serve.yaml names. KubeRay makes Ray's own token, in a secret named after the RayCluster. Whoever has that can run code.
 apiVersion: ray.io/v1
 kind: RayService
 metadata:
@@ -28,12 +28,14 @@ spec:
           - {name: Renderer, num_replicas: 1}
   rayClusterConfig:
     rayVersion: "2.61.0"
+    authOptions: {mode: token}  # Ray does not start without a token.
     enableInTreeAutoscaling: true
     headGroupSpec:
       rayStartParams: {}
       template:
         spec:
           terminationGracePeriodSeconds: 45
+          enableServiceLinks: false  # Or a Service named `reelpick` would set REELPICK_PORT.
           containers:
             - name: head
               image: reelpick:cpu
@@ -54,6 +56,7 @@ spec:
         template:
           spec:
             terminationGracePeriodSeconds: 45
+            enableServiceLinks: false
             containers:
               - name: worker
                 image: reelpick:gpu

@@ -1,4 +1,5 @@
 # serve deploy deploy/serve.yaml --address http://HEAD:8265
+# That command and every node need the same RAY_AUTH_TOKEN.
 #
 # Ray shows this file to whoever opens its dashboard, so what is secret belongs in every node's environment:
 # REELPICK_TOKEN, REELPICK_DATABASE, REELPICK_FILES, REELPICK_KAFKA and REELPICK_ALLOW.

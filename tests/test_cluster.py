@@ -1,10 +1,10 @@
-"""The Serve config on three Ray nodes, with Kafka, PostgreSQL and S3. The tests share the cluster, in order."""
+"""The files for a cluster on three Ray nodes, with Kafka, PostgreSQL and S3. The tests share the cluster, in order."""
 
 import json
 import re
 import subprocess
 import time
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -12,13 +12,15 @@ import pytest
 import yaml
 from backends import Backend, assert_same_z_h, state_of
 from cluster import Cluster
+from containers import DEPLOY, Container
 from footage import CLIPS, montage, play, require
 from kafka.errors import KafkaError
-from running import eventually, kill_family
+from running import eventually
 from sqlalchemy import func, select
 from topics import committed, read_all, sent_so_far
 from traffic import make_clips, simulate
 
+from reelpick.models.device import has_nvidia_driver
 from reelpick.pipelines.events import apply_events
 from reelpick.pipelines.spans import probability
 from reelpick.schemas.events import GifCreated, UserDeleted, VideoDeleted, VideoUploaded
@@ -46,11 +48,29 @@ def cluster(tmp_path_factory, postgres, s3, kafka):
         cluster.uploads, cluster.settings = uploads, Settings.read({}, variables)
         cluster.broker, cluster.store = Broker(cluster.settings), Store(cluster.settings)
         (path := cluster.folder / "serve.yaml").write_text(yaml.safe_dump(cluster.config()))
-        command = cluster.command("serve", "deploy", path, "--address", cluster.dashboard_url)
-        subprocess.run(command, check=True, env=cluster.environment, capture_output=True)
+        deployed = deploy(cluster, path, {"RAY_AUTH_TOKEN": cluster.ray_token["RAY_AUTH_TOKEN"]})
+        assert deployed.returncode == 0, deployed.stderr
         cluster.wait_for(Extractor=1, **COUNTS)
         with closing(cluster.broker.producer()) as cluster.producer:
             yield cluster
+
+
+def deploy(cluster, config, variables):
+    """Run the docs' own line."""
+    (line,) = re.findall(r"^serve deploy .*", (DEPLOY.parent / "docs" / "operating.md").read_text(), re.MULTILINE)
+    line = line.replace("deploy/serve.yaml", str(config)).replace("http://HEAD:8265", cluster.dashboard_url)
+    return cluster.head.image.run(line.split(), variables)
+
+
+def test_nothing_is_deployed_without_rays_token(cluster):
+    refused = deploy(cluster, cluster.folder / "serve.yaml", {})
+    assert (refused.returncode, "token" in refused.stderr) == (1, True)
+
+
+def test_a_replica_says_that_its_gpu_is_not_there(cluster):
+    if has_nvidia_driver():
+        pytest.skip("there is a GPU")
+    assert "replica runs on the CPU" in cluster.log_of(*cluster.replicas("Extractor"))
 
 
 def best(cluster, user, video):
@@ -72,12 +92,9 @@ def test_every_replica_gives_the_same_fresh_answer(cluster, mixed):
         answers = [best(cluster, "fickle", "mixed")["highlights"][0] for _ in range(8)]
         assert {(each["score"], (each["start_s"] + 0.1) // 3.2) for each in answers} == {(answers[0]["score"], scene)}
     assert play(httpx.get(answers[0]["preview"], trust_env=False, timeout=60).content)[1] > 2
-    assert not any((cluster.folder / "working").iterdir())
+    assert not any(path for pod in (cluster.head, *cluster.workers) for path in pod.image.working.iterdir())
 
-    logs = ""
-    for replica in cluster.replicas("Consumer"):
-        query = {"actor_id": replica["actor_id"], "suffix": "err", "lines": 1000}
-        logs += cluster.dashboard.get("/api/v0/logs/file", params=query).raise_for_status().text
+    logs = "".join(map(cluster.log_of, cluster.replicas("Consumer")))
     assert any("the-gif" in json.loads(line)["event_ids"] for line in logs.splitlines() if "events applied" in line)
 
 
@@ -86,7 +103,7 @@ def test_extraction_follows_its_backlog_and_an_operator_changes_the_counts(clust
     extractor, _, _, renderer = config["applications"][0]["deployments"]
     extractor["autoscaling_config"] |= {"max_replicas": 2, "upscale_delay_s": 0, "downscale_delay_s": 1}
     renderer["num_replicas"] = 2
-    cluster.dashboard.put("/api/serve/applications/", json=config).raise_for_status()
+    cluster.submit(config)
     cluster.wait_for(Renderer=2)
     assert {replica["pid"] for replica in cluster.replicas("Detector")} == before
 
@@ -98,7 +115,7 @@ def test_extraction_follows_its_backlog_and_an_operator_changes_the_counts(clust
     cluster.wait_for(Extractor=2)
     cluster.producer.publish(VideoDeleted(video_id=name) for name in names)
     cluster.wait_for(Extractor=1)
-    cluster.dashboard.put("/api/serve/applications/", json=cluster.config()).raise_for_status()
+    cluster.submit(cluster.config())
     cluster.wait_for(**COUNTS)
 
 
@@ -131,7 +148,7 @@ def test_faults_lose_nothing(cluster, postgres, kafka, tmp_path, pytestconfig):
         server.start()
 
     def kill_node():
-        kill_family(max(cluster.nodes[1:], key=lambda node: len(cluster.processes("Extractor", [node]))).pid)
+        max(cluster.workers, key=lambda pod: len(cluster.processes("Extractor", [pod]))).kill()
 
     faults = [
         lambda: restart(postgres),
@@ -198,16 +215,51 @@ def send(cluster, messages):
     eventually(sent)
 
 
+def test_the_service_comes_back_whole_after_the_loss_of_its_head(cluster, mixed):
+    cluster.api.put("/v1/videos/kept", content=mixed.read_bytes()).raise_for_status()
+    cluster.head.kill()
+    cluster.producer.publish([GifCreated(user_id="meanwhile", gif_id="1", video_id="kept", start_s=0, end_s=1)])
+    eventually(lambda: not any(pod.is_running() for pod in cluster.workers), 180, 0.5)
+    for pod in cluster.workers:
+        pod.kill()  # From here on, this is what Kubernetes and KubeRay do.
+    cluster.start_head()
+    cluster.start_workers()
+    assert cluster.application() is None
+    cluster.submit(cluster.config())
+    cluster.wait_for(Extractor=1, **COUNTS)
+    path = "/v1/users/meanwhile/videos/kept/highlights"
+    eventually(lambda: (answer := cluster.api.get(path)).is_success and answer.json()["personalised"], pause_s=0.5)
+
+
+@contextmanager
+def launched(cluster, **variables):
+    """`reelpick serve --ray`, on the head."""
+    options = ["--extractor-gpus=0", "--kafka=", f"--port={cluster.port}", f"--data={cluster.folder / 'launcher'}"]
+    command = ["reelpick", "serve", f"--ray={cluster.address}", *options]
+    (launcher := Container(cluster.head.image, command, cluster.head.variables | variables)).start()
+    try:
+        yield launcher
+    finally:
+        launcher.kill()
+
+
 def test_serve_deploys_on_the_cluster_and_leaves_it_running(cluster):
-    counts = ["--extractor-gpus=0", "--kafka=", f"--port={cluster.port}", f"--data={cluster.folder / 'launcher'}"]
-    command = cluster.command("reelpick", "serve", f"--ray={cluster.address}", *counts)
-    with subprocess.Popen(command, env=cluster.environment, stdout=subprocess.PIPE, text=True) as launcher:
-        try:
-            assert any("is ready" in line for line in launcher.stdout)
-            assert set(cluster.application()["deployments"]) >= {"Detector", "Extractor", "Renderer"}
-            assert cluster.api.get("/v1/videos/mixed").status_code == 404
-            assert cluster.api.get("/readyz").status_code == 200
-        finally:
-            launcher.terminate()
-        launcher.communicate(timeout=90)
-    assert (launcher.returncode, cluster.application()) == (0, None)
+    with launched(cluster) as launcher:
+        launcher.await_line("is ready")
+        assert set(cluster.application()["deployments"]) >= {"Detector", "Extractor", "Renderer"}
+        assert cluster.api.get("/v1/videos/mixed").status_code == 404
+        assert cluster.api.get("/readyz").status_code == 200
+        assert (launcher.stop(90), cluster.application()) == (0, None)
+
+
+def test_serve_removes_an_application_that_is_stopped_while_it_starts(cluster):
+    with launched(cluster) as launcher:
+        eventually(cluster.application)
+        assert (launcher.stop(90), cluster.application()) == (0, None)
+
+
+def test_serve_says_in_one_line_that_its_token_is_wrong(cluster):
+    with launched(cluster, RAY_AUTH_TOKEN="another") as launcher:
+        assert launcher.process.wait(180) == 2
+    (line,) = launcher.log.read_text().splitlines()
+    assert "token" in line

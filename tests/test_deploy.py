@@ -1,21 +1,26 @@
-"""Each file in deploy/, checked by its own tool or schema. `test_cluster.py` deploys the Serve config."""
+"""Each file in deploy/, checked by its own tool or schema, and its command run. `test_cluster.py` runs the rest."""
 
 import json
 import os
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
+import httpx
 import jsonschema
+import pytest
 import yaml
-from footage import missing, require
+from containers import DEPLOY, Container, Image, variables_of
+from footage import CLIPS, missing, require
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models.dashboard import Dashboard
+from running import eventually, free_port
 
+from reelpick.schemas.events import VideoUploaded
 from reelpick.schemas.settings import Settings
-
-DEPLOY = Path(__file__).parents[1] / "deploy"
+from reelpick.services.kafka.broker import Broker
 
 
 def run(*command, **environment):
@@ -28,9 +33,41 @@ def test_the_dockerfile_passes_hadolint():
     assert run(require("hadolint"), DEPLOY / "Dockerfile") == ""
 
 
-def test_compose_accepts_its_file_and_every_variable_is_a_setting():
+def test_the_gpu_image_asks_for_the_drivers_video_library():
+    assert "video" in variables_of("gpu")["NVIDIA_DRIVER_CAPABILITIES"].split(",")
+
+
+@pytest.fixture(scope="module")
+def service():
+    """As Compose reads it."""
     command = [require("docker-compose"), "-f", DEPLOY / "compose.yaml", "config"]
-    service = yaml.safe_load(run(*command, REELPICK_TOKEN="a", POSTGRES_PASSWORD="b"))["services"]["reelpick"]
+    return yaml.safe_load(run(*command, REELPICK_TOKEN="a", POSTGRES_PASSWORD="b"))["services"]["reelpick"]
+
+
+def test_the_command_and_variables_of_compose_give_a_service(service, postgres, kafka, tmp_path):
+    """Only the servers' addresses and the ports are changed."""
+    image, port = Image(service["build"]["target"], tmp_path), free_port()
+    ours = {"postgresql://reelpick@postgres/reelpick": postgres.new_database(), "kafka:19092": kafka.address}
+    variables = {name: ours.get(value, value) for name, value in service["environment"].items()}
+    (uploads := tmp_path / "uploads").mkdir()
+    (uploads / "car.mp4").write_bytes(CLIPS["car"].read_bytes())
+    ports = {"REELPICK_PORT": port, "REELPICK_DASHBOARD_PORT": free_port()}
+    container = Container(image, service.get("command", image.command), variables | ports)
+    container.start()
+    try:
+        container.await_line("is ready")
+        with closing(Broker(Settings.read({}, variables)).producer()) as producer:
+            producer.publish([VideoUploaded(video_id="car", uri=str(uploads / "car.mp4"))])
+        url, options = f"http://127.0.0.1:{port}/v1/videos/car", {"trust_env": False, "timeout": 60}
+        eventually(
+            lambda: httpx.get(url, headers={"Authorization": "Bearer a"}, **options).json().get("status") == "ready"
+        )
+        assert container.stop(grace_s=45) == 0
+    finally:
+        container.kill()
+
+
+def test_every_variable_of_compose_is_a_setting(service):
     settings = Settings.read({}, service["environment"])
     names = {name.removeprefix("REELPICK_").lower() for name in service["environment"] if name.startswith("REELPICK_")}
     assert all(getattr(settings, name) for name in names - {"token"})
