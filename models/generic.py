@@ -20,6 +20,9 @@ _LEAST_LIGHT = 0.05
 # A video's best is what it keeps up for this many steps, so that a flash does not set it. For all but motion,
 # which may come in one burst, it must also keep that up for this share of its length.
 _BEST_STEPS, _BEST_SHARE = 4, 0.05
+# Below this share of the usual contrast, gentle motion is lost in compression's noise. A step then counts as
+# frozen only if nothing moves within this many steps of it.
+_FAINT, _FAINT_REACH = 0.5, 2
 
 
 def appeal(videos: Videos) -> Tensor:
@@ -45,9 +48,12 @@ def dullness(videos: Videos) -> Tensor:
     """(batch, steps): 1 for a frozen or blurred picture, 0 for an ordinary one, and for the least dull of a video."""
     motion, sharpness = _motion(videos), videos.signals[..., Signal.SHARPNESS]
     liveliness = _level(motion, videos.mask, _USUAL_MOTION, share=0)
+    contrast = _contrast_level(videos)
+    nearby = functional.max_pool1d(motion * videos.mask, 2 * _FAINT_REACH + 1, stride=1, padding=_FAINT_REACH)
+    motion = torch.where(contrast < _FAINT, nearby, motion)
     frozen = _ramp(motion / liveliness.clamp_min(1e-6), bad=2e-5, good=1e-4) * (liveliness > 0)
     # In faint pictures the measure of sharpness follows contrast too, and so differs more from scene to scene.
-    focus = _level(sharpness, videos.mask, _USUAL_SHARPNESS) * _contrast_level(videos).sqrt()
+    focus = _level(sharpness, videos.mask, _USUAL_SHARPNESS) * contrast.sqrt()
     dull = torch.maximum(frozen, _ramp(sharpness / focus.clamp_min(1e-6), bad=0.33, good=0.45))
     least = dull.masked_fill(~videos.mask | (blankness(videos) > 0.5), 1).amin(1, keepdim=True)
     return (dull - least).clamp_min(0)

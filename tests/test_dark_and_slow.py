@@ -68,9 +68,9 @@ def test_repeating_a_slow_videos_frames_adds_no_cuts(quick, tmp_path):
     assert often[:, 1] == pytest.approx(once[:, 1], abs=0.5)
 
 
-def lit(motion):
-    """A simulated, well-lit video with this motion."""
-    signals = torch.tensor([[0.9, 0.2, 0.8, value, 0] for value in motion])[None]
+def lit(motion, light=1.0):
+    """A simulated video with this motion, and this share of good light."""
+    signals = torch.tensor([[0.9 * light, 0.2 * light, 0.8, value, 0] for value in motion])[None]
     return Videos(torch.ones(1, len(motion), 4) / 2, signals, torch.ones(1, len(motion), dtype=torch.bool))
 
 
@@ -89,6 +89,12 @@ def test_a_freeze_of_any_length_in_ordinary_footage_is_dull(moving, steps):
 def test_keyframes_that_flicker_in_a_frozen_stretch_are_not_a_slow_pace():
     dull = generic.dullness(lit([*[0.02] * 10, *[0, 5e-4] * 10, 0, *[0.02] * 10]))[0]
     assert dull[10:30].all()
+
+
+def test_a_lull_in_dark_footage_is_not_frozen_but_a_long_stop_is():
+    moving = [0.002] * 20
+    dull = generic.dullness(lit([*moving, 0, 0, *moving, *[0] * 10, *moving], light=0.15))[0]
+    assert dull.nonzero()[:, 0].tolist() == list(range(43, 50))
 
 
 def test_slides_around_a_moving_clip_are_frozen():
