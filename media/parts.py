@@ -78,8 +78,12 @@ def _matches(file: BinaryIO, pattern: re.Pattern[bytes], start: int = 0) -> Iter
 
 def _transport_stream_starts(file: BinaryIO) -> Iterator[int]:
     """Where the first program's streams change (ISO/IEC 13818-1, section 2.4.4). A new clock alone is no new part."""
-    known = None
+    known = repeated = None
     for offset, data, at in _matches(file, _TS_PAT):
+        # Both tables come ten times a second, mostly side by side, and only each packet's counter differs.
+        pair = data[at + 4 : at + _TS_PACKET + 3], data[at + _TS_PACKET + 4 : at + 2 * _TS_PACKET]
+        if pair == repeated:
+            continue
         programs = _section(data, at)
         entries = (programs[entry : entry + 4] for entry in range(8, len(programs) - 7, 4))
         # Program 0 stands for the network's own table.
@@ -88,6 +92,7 @@ def _transport_stream_starts(file: BinaryIO) -> Iterator[int]:
         following = _TS_PAT.search(data, at + _TS_PACKET)
         map_header = bytes([0x47, 0x40 | entry[2] & 0x1F, entry[3]])
         map_at = data.find(map_header, at + _TS_PACKET, following.start() if following else None)
+        repeated = pair if map_at == at + _TS_PACKET else None
         program_map = _section(data, map_at) if map_at >= 0 else b""
         streams = program_map[12 + (int.from_bytes(program_map[10:12]) & 0xFFF) : -4]
         if streams and streams != known and program_map[0] == 2 and _is_intact(programs) and _is_intact(program_map):
