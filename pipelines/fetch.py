@@ -2,11 +2,13 @@
 
 import errno
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
 import httpx
@@ -20,9 +22,14 @@ from reelpick.storage.incoming import check_size
 _CHUNK = 2**20
 _TIMEOUT_S = 30
 _MOST_REDIRECTS = 5
+_LONGEST_KEY = 1024  # Of S3.
+_OPTIONS = re.compile(r"\?\w+=.*")  # As a root may have them.
+_NAMED_PLAINLY = re.compile(r"((?:s3|file)://[^/?#]*)(/.*)", re.IGNORECASE)
 _WORTH_RETRYING = {408, 425, 429}
 _GONE = {400, 401, 403, 404, 410}  # Stores answer a signed URL that has expired with any of these.
 _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOTCONN}
+
+Place = Path | httpx.URL
 
 
 class Fetcher:
@@ -35,24 +42,31 @@ class Fetcher:
         self._roots = [_locate(root) for root in roots]
         self._open_bucket = cache(open_bucket)
 
-    def check(self, uri: str) -> Path | httpx.URL:
-        place = _locate(uri)
-        if not any(_is_under(place, root) for root in self._roots):
+    def check(self, uri: str) -> list[Place]:
+        """The places under the roots that a uri may mean, in the order that they are tried."""
+        places = [place for place in _readings(uri) if any(_is_under(place, root) for root in self._roots)]
+        if not places:
             raise ReelpickError("the uri is not under a root that the service allows: see --allow")
-        return place
+        return places
 
     def read(self, uri: str) -> Iterator[bytes]:
-        place = self.check(uri)
+        *earlier, last = self.check(uri)
+        for place in earlier:
+            with suppress(NotFoundError, PermissionError):  # Both come before the first byte.
+                yield from self._read_place(place)
+                return
+        yield from self._read_place(last)
+
+    def _read_place(self, place: Place) -> Iterator[bytes]:
         if isinstance(place, Path):
             yield from _read_file(place)
-            return
-        if place.scheme == "s3":
+        elif place.scheme == "s3":
             yield from self._read_object(place)
-            return
-        try:
-            yield from self._download(place)
-        except httpx.HTTPError as error:
-            raise OSError(f"the uri could not be read: {type(error).__name__}") from error
+        else:
+            try:
+                yield from self._download(place)
+            except httpx.HTTPError as error:
+                raise OSError(f"the uri could not be read: {type(error).__name__}") from error
 
     def _read_object(self, url: httpx.URL) -> Iterator[bytes]:
         """The root says how to connect. A uri has no say in that."""
@@ -61,7 +75,15 @@ class Fetcher:
             bucket, name = self._open_bucket(str(root.copy_with(path="/"))), url.path.lstrip("/")
         except ReelpickError as error:  # No fault of this uri's.
             raise OSError(str(error)) from None
-        if (size := bucket.size(name)) is None:
+        if "//" in name or len(name.encode()) > _LONGEST_KEY:
+            raise NotFoundError(f"a key with `//` in it, or of over {_LONGEST_KEY:,} bytes, cannot be read")
+        try:
+            size = bucket.size(name)
+        except OSError as error:
+            if "ACCESS_DENIED" in str(error):  # So S3 says that a key is absent, to a caller who may not list keys.
+                raise PermissionError("access to the object was denied, or there is no such object") from error
+            raise
+        if size is None:
             raise NotFoundError("there is no such object")
         check_size(size)
         with bucket.open(name) as file:
@@ -108,7 +130,19 @@ def _read_file(path: Path) -> Iterator[bytes]:
         yield from iter(lambda: file.read(_CHUNK), b"")
 
 
-def _locate(uri: str) -> Path | httpx.URL:
+def _readings(uri: str) -> list[Place]:
+    """S3's own tools write a key as it is, as do many programs with a path. Others percent-encode them.
+
+    So `s3://bucket/a%20b#1` is first the key `a%20b#1`, and failing that `a b#1`.
+    """
+    if not (match := _NAMED_PLAINLY.fullmatch(uri)):
+        return [_locate(uri)]
+    server, name = match.groups()
+    encoded = quote(_OPTIONS.sub("", name), safe="/%")
+    return list(dict.fromkeys([_locate(server + quote(name)), _locate(server + encoded)]))
+
+
+def _locate(uri: str) -> Place:
     try:
         parts = urlsplit(uri)
         if parts.scheme in ("http", "https", "s3"):
@@ -122,7 +156,7 @@ def _locate(uri: str) -> Path | httpx.URL:
     raise ReelpickError(f"a uri must be an absolute path, or start with file://, http://, https:// or s3://: {uri!r}")
 
 
-def _is_under(place: Path | httpx.URL, root: Path | httpx.URL) -> bool:
+def _is_under(place: Place, root: Place) -> bool:
     if isinstance(place, Path) or isinstance(root, Path):
         return isinstance(place, Path) and isinstance(root, Path) and place.is_relative_to(root)
     # `path` is decoded, so this also catches dots that only the far server would resolve.
