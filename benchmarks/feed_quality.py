@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import reelpick
+from reelpick.pipelines.download import Downloader
 from reelpick.pipelines.editions import Editions
 from reelpick.pipelines.events import apply_events
 from reelpick.pipelines.fetch import Fetcher
@@ -40,9 +41,13 @@ def simulate(store: Store, clips: Path, draw: random.Random, detector: reelpick.
         Editions(store),
         SimpleNamespace(spec=detector.extractor.spec, extract=lambda p, _: detector.features(p)),
     )
-    ingester = Ingester(store, editions, lambda _: cached, Fetcher([str(clips.resolve())]))
-    while ingester.process_next():
-        pass
+    downloader, ingester = (
+        Downloader(store, Fetcher([str(clips.resolve())])),
+        Ingester(store, editions, lambda _: cached),
+    )
+    while job := store.jobs.claim_download():
+        downloader.run(job)
+        ingester.process_next()
     rows, tastes = store.videos.get_many(past + catalogue), {}
     for user, seen in [(f"test{n}", past) for n in range(USERS)] + [
         (f"other{n}", catalogue) for n in range(USERS // 2)

@@ -40,7 +40,7 @@ def backfill(store: Store, fetcher: Fetcher, kind: str, path: Path, refuse: Repo
     left = islice(enumerate(table), done, None)
     rows = iter(tqdm(left, initial=done, unit="row", delay=1, leave=False, disable=None))
     while page := list(islice(rows, _ROWS_AT_ONCE)):
-        events, places = [], {}
+        events = []
         for number, row in page:
             try:
                 event = table.event(row)
@@ -50,12 +50,9 @@ def backfill(store: Store, fetcher: Fetcher, kind: str, path: Path, refuse: Repo
                 refuse(InputError(path, f"{row.place}: {error}"))
             else:
                 events.append(_with_id(store, event, first_run_us, number))
-                places[id(events[-1])] = row.place
         start = time.monotonic()
-        refused = apply_events(store, editions, events, backfill=True).refused
-        for surplus, reason in refused:
-            refuse(InputError(path, f"{places[id(surplus)]}: {reason}"))
-        done, applied = done + len(page), applied + len(events) - len(refused)
+        apply_events(store, editions, events, backfill=True)
+        done, applied = done + len(page), applied + len(events)
         store.notes.put("backfill", name, str(done))
         time.sleep(_REST * (time.monotonic() - start))
     store.notes.put("backfill", name, "0")  # So a second run tries the refused rows again.

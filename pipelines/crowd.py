@@ -51,7 +51,7 @@ class Crowds:
 
     def _votes(self, row: Record, features: VideoFeatures) -> _Votes | None:
         def read() -> _Votes:
-            cuts = groupby(self._store.crowds.cuts(row.video_id, CROWD_SIZE), lambda cut: cut.number)
+            cuts = groupby(self._store.crowds.cuts(row.video_id, row.duration_s, CROWD_SIZE), lambda cut: cut.number)
             spans = {number: [(cut.start_s, cut.end_s) for cut in own] for number, own in cuts}
             return _Votes(list(spans), Crowd(list(spans.values())).votes(len(features.frame_s), features.step_s))
 

@@ -58,14 +58,14 @@ class Recommender:
         return [numbers[at] for at in order[~_repeats(scenes.sum(1)[order])]]
 
     def talked_about(self) -> list[int]:
-        """Popular and fresh videos. A new upload counts for as much as six recent cutters, and that fades in days."""
+        """Popular and fresh videos. A new upload counts for as much as six votes, and that fades in days."""
         made_at, seen, numbers = self._tally
         age_s = time.monotonic() - made_at
         if age_s > _TALLY_LASTS_S or (seen != self._index.seen and (age_s > 1 or len(numbers) < FEED_DEPTH)):
             seen, now_s = self._index.seen, time.time()
             merit = {
-                number: math.log1p(cutters) + 2 * math.exp(min(at_us / 1e6 - now_s, 0) / _FRESH_S)
-                for number, (at_us, cutters) in self._crowds.talked_about(FEED_DEPTH).items()
+                number: math.log1p(votes) + 2 * math.exp(min(at_us / 1e6 - now_s, 0) / _FRESH_S)
+                for number, (at_us, votes) in self._crowds.talked_about(FEED_DEPTH).items()
             }
             numbers = sorted(merit, key=lambda number: (-merit[number], -number))
             self._tally = time.monotonic(), seen, numbers

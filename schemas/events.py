@@ -27,6 +27,17 @@ def _not_a_flag(value: object) -> object:
     return value
 
 
+def _is_in_the_future(moment: datetime) -> bool:
+    return moment > datetime.now(UTC) + timedelta(seconds=MAX_CLOCK_LEAD_S)
+
+
+def _not_in_the_future(moment: datetime) -> datetime:
+    """Such a GIF would stay the latest for good, in its video's crowd and in the popularity tally."""
+    if _is_in_the_future(moment):
+        raise ValueError(f"{moment:%Y-%m-%d %H:%M:%S} UTC is in the future")
+    return moment
+
+
 def to_microseconds(moment: datetime) -> int:
     return (moment - _EPOCH) // _MICROSECOND
 
@@ -59,7 +70,7 @@ class GifSpan(Message):
     video_id: Id
     start_s: Seconds
     end_s: Seconds
-    created_at: Moment | None = None
+    created_at: Annotated[Moment, AfterValidator(_not_in_the_future)] | None = None
 
     @model_validator(mode="after")
     def _ends_after_it_starts(self) -> Self:
@@ -83,6 +94,14 @@ class VideoUploaded(Event, Labels):
 
 
 class VideoRelabelled(Event, Labels):
+    """It changes only the labels that were given."""
+
+    video_id: Id
+
+
+class VideoWithdrawn(Event):
+    """The video was made private. Unlike a relabelling, this holds even if it comes before the video's upload."""
+
     video_id: Id
 
 
@@ -111,7 +130,7 @@ class ScoredSpan(Message):
 
 
 class HighlightsReady(Event):
-    """The one event that goes the other way: a video's generic result, or its failure."""
+    """A video's generic result, or its failure."""
 
     video_id: Id
     upload_event_id: Id
@@ -125,12 +144,16 @@ class HighlightsReady(Event):
     highlights: list[ScoredSpan] = []
 
 
-PlatformEvent = VideoUploaded | VideoDeleted | GifCreated | GifDeleted | UserDeleted
+VideoEvent = VideoUploaded | VideoRelabelled | VideoWithdrawn | VideoDeleted
+UserEvent = GifCreated | GifDeleted | UserDeleted
+PlatformEvent = VideoEvent | UserEvent
+Erasure = VideoWithdrawn | VideoDeleted | GifDeleted | UserDeleted  # What a restored backup must not undo.
+Announcement = HighlightsReady | Erasure  # What reelpick itself publishes.
 
 
 def check_time(event: Event) -> None:
     """An event from the future would outrank every later one, deletions included."""
-    if event.occurred_at > datetime.now(UTC) + timedelta(seconds=MAX_CLOCK_LEAD_S):
+    if _is_in_the_future(event.occurred_at):
         raise ReelpickError(f"occurred_at ({event.occurred_at:%Y-%m-%d %H:%M:%S} UTC) is in the future")
 
 

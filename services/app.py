@@ -62,7 +62,7 @@ def create_app(service: Service) -> FastAPI:
     @app.get("/metrics", tags=["probes"], response_class=PlainTextResponse)
     def measure(service: AsAnyone) -> PlainTextResponse:
         """For Prometheus. Any replica answers for them all."""
-        return PlainTextResponse(exposition(service.store), media_type="text/plain; version=0.0.4")
+        return PlainTextResponse(exposition(service.store, service.settings), media_type="text/plain; version=0.0.4")
 
     @app.exception_handler(ReelpickError)
     async def refuse(_request: Request, error: ReelpickError) -> JSONResponse:

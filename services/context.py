@@ -9,15 +9,14 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from reelpick.pipelines.editions import Edition, Editions
-from reelpick.pipelines.events import apply_events
 from reelpick.pipelines.fetch import Fetcher
 from reelpick.pipelines.memo import HURRIED, NotInMemoryError
 from reelpick.pipelines.previews import PreviewKey
 from reelpick.pipelines.viewer import Viewer
-from reelpick.schemas.errors import ReelpickError
-from reelpick.schemas.events import PlatformEvent
+from reelpick.pipelines.writes import HttpWrites
 from reelpick.schemas.settings import Settings
 from reelpick.services.access import Access
+from reelpick.services.parameters import refuse_unknown_parameters
 from reelpick.storage.store import Store
 
 
@@ -36,12 +35,7 @@ class Service:
         self.editions = editions
         self.render = render
         self.fetcher = Fetcher(settings.allow)
-
-    def apply(self, event: PlatformEvent) -> None:
-        dropped, refused = apply_events(self.store, self.editions, [event])
-        self.store.library.collect(*dropped)
-        for _, reason in refused:
-            raise ReelpickError(reason)
+        self.writes = HttpWrites(store, editions, publishes_erasures=bool(settings.kafka))
 
     async def answer(self, user_id: str, work: Callable[[Edition, Viewer | None], Response]) -> Response:
         """A thread costs more than a small answer does, so is used only where there is something to wait for."""
@@ -78,6 +72,7 @@ async def _reader(request: Request, credentials: Credentials) -> Service:
     service = await _unchecked(request)
     if credentials is None or not service.access.may_read(credentials.credentials):
         raise HTTPException(401, "send a valid token as `Authorization: Bearer ...`", {"WWW-Authenticate": "Bearer"})
+    refuse_unknown_parameters(request)
     return service
 
 

@@ -23,10 +23,10 @@ def report(store: Store, replica: str) -> None:
     store.notes.put("metrics", replica, generate_latest(REGISTRY).decode(), lifetime_s=_GONE_AFTER_S)
 
 
-def exposition(store: Store, settings: Settings | None = None) -> bytes:
+def exposition(store: Store, settings: Settings) -> bytes:
     """Return every replica's figures and the service's own, in Prometheus's text format."""
     registry = CollectorRegistry()
-    registry.register(_Everyone(store, settings.consumers if settings and settings.kafka else 0))
+    registry.register(_Everyone(store, settings.consumers if settings.kafka else 0))
     return generate_latest(registry)
 
 
@@ -58,4 +58,6 @@ class _Everyone(Collector):
         yield GaugeMetricFamily("reelpick_consumers_wanted", "Consumers in the settings", self._consumers_wanted)
         yield GaugeMetricFamily("reelpick_backlog_videos", "Videos that wait for an extractor", store.jobs.backlog())
         yield GaugeMetricFamily("reelpick_gifs_waiting", "GIFs whose video is not ready", _count_waiting(store))
-        yield GaugeMetricFamily("reelpick_outbox_events", "Results not yet published", count(store.database))
+        yield GaugeMetricFamily(
+            "reelpick_outbox_events", "Results and erasures not yet published", count(store.database)
+        )

@@ -10,6 +10,7 @@ from reelpick.schemas.errors import ReelpickError
 from reelpick.schemas.settings import Settings
 from reelpick.services.access import Access
 from reelpick.services.kafka.broker import Broker
+from reelpick.services.kafka.recovery import erase_again
 from reelpick.storage.store import SQLITE, Store
 
 
@@ -24,6 +25,8 @@ def prepare(settings: Settings, *, may_make_data: bool = True, adopts_model: boo
     with closing(store.database):
         if adopts_model:
             adopt_options(store, settings)
+        if settings.kafka:
+            erase_again(Broker(settings), store)
         pointers = store.registry.pointers()
         for number in filter(None, (pointers.live, pointers.candidate)):
             locate(store.registry.describe(number).preset)

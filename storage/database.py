@@ -16,6 +16,7 @@ from sqlalchemy import (
     URL,
     Column,
     Connection,
+    ExceptionContext,
     Executable,
     Subquery,
     Table,
@@ -50,6 +51,7 @@ _SESSION = (
     "SET idle_in_transaction_session_timeout = '60s'; SET tcp_keepalives_idle = 10; "
     "SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; SET jit = off"
 )
+_READ_ONLY = "25006"  # PostgreSQL's code for a write in a read-only session.
 _TICK = update(service).values(tick=service.c.tick + 1).returning(service.c.tick)
 
 
@@ -62,6 +64,7 @@ class Database:
         arguments = {"timeout": _BUSY_TIMEOUT_S, "isolation_level": None} if self.is_local else _POSTGRESQL
         self._engine = create_engine(url, connect_args=arguments, pool_size=8, max_overflow=-1, hide_parameters=True)
         event.listen(self._engine, "connect", _configure)
+        event.listen(self._engine, "handle_error", _reconnect_after_failover)
         self._writer = threading.Lock()  # SQLite's own waiting is by sleeping and trying again.
 
     def read(self) -> Connection:
@@ -75,7 +78,7 @@ class Database:
         Advancing the clock is what takes the lock, so ticks become visible in order.
         """
         with self._writer, self._transaction("BEGIN IMMEDIATE", "BEGIN") as connection:
-            yield connection, connection.execute(_TICK).scalar_one()
+            yield connection, advance_clock(connection)
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
@@ -108,16 +111,17 @@ class Database:
                     connection.execute(select(func.pg_advisory_unlock(key)))
 
     def migrate(self) -> None:
-        from alembic import command
-        from alembic.config import Config
+        with self.migrating() as connection:
+            upgrade(connection)
+
+    @contextmanager
+    def migrating(self) -> Iterator[Connection]:
+        """A transaction in which the tables may be changed."""
         from alembic.util import CommandError
 
-        config = Config()
-        config.set_main_option("script_location", "reelpick.storage:migrations")
         try:
             with self.exclusive("migrations"), self._transaction("BEGIN IMMEDIATE", "BEGIN") as connection:
-                config.attributes["connection"] = connection
-                command.upgrade(config, "head")
+                yield connection
         except CommandError as error:
             raise InputError(self.name, f"written by a later version of reelpick ({error})") from error
         except DBAPIError as error:
@@ -131,6 +135,33 @@ class Database:
         with self._engine.begin() as connection:
             connection.exec_driver_sql(in_sqlite if self.is_local else in_postgresql)
             yield connection
+
+
+def advance_clock(connection: Connection) -> int:
+    tick: int = connection.execute(_TICK).scalar_one()
+    return tick
+
+
+def upgrade(connection: Connection, version: str = "head") -> None:
+    """Run the migrations up to a version of the database, by default the latest."""
+    from alembic import command
+
+    command.upgrade(_migrations(connection), version)
+
+
+def is_known_version(version: str) -> bool:
+    from alembic.script import ScriptDirectory
+
+    return any(script.revision == version for script in ScriptDirectory.from_config(_migrations()).walk_revisions())
+
+
+def _migrations(connection: Connection | None = None) -> Any:
+    """Alembic's settings. It takes long to import, so only what migrates does that."""
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "reelpick.storage:migrations")
+    return config
 
 
 def is_disk_full(error: Exception) -> bool:
@@ -174,8 +205,16 @@ def _parse(location: str) -> URL:
         return URL.create("sqlite", database=location)
     with suppress(ArgumentError, ValueError):
         if (url := make_url(location)).get_backend_name() in ("postgresql", "postgres"):
-            return url.set(drivername="postgresql+psycopg")
+            # Of several hosts, the first that answers may be a standby.
+            primary = {"target_session_attrs": "read-write"} if len(url.normalized_query.get("host", ())) > 1 else {}
+            return url.set(drivername="postgresql+psycopg", query=primary | dict(url.query))
     raise ReelpickError("--database must be a URL such as postgresql://user:password@host/name")
+
+
+def _reconnect_after_failover(context: ExceptionContext) -> None:
+    """A server that has become a standby keeps its connections open. New ones find the primary."""
+    if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
+        context.is_disconnect = True  # Which closes every connection in the pool.
 
 
 def _configure(connection: Any, _record: object) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, func, select, tuple_
 
 from reelpick.storage.database import Database, rows_of, upsert
+from reelpick.storage.histories import IN_HISTORY
 from reelpick.storage.tables import Record, encodings, gifs, service, users, vectors, videos
 from reelpick.storage.users import WITH_VIDEO, gif_status, in_order
 
@@ -59,9 +60,10 @@ class EncodingStore:
         """The counted GIFs that were written after each user's tick, with their vectors where those are stored."""
         with self._database.read() as connection:
             since = rows_of(connection, "since", gifs.c["user_id", "written_tick"], list(ticks.items()))
-            newer = (gifs.c.user_id == since.c.user_id) & (gifs.c.written_tick > since.c.written_tick)
+            newer = (gifs.c.user_id == since.c.user_id) & (gifs.c.written_tick > since.c.written_tick) & IN_HISTORY
             # Outer joins fix the order. Given a condition on videos, SQLite would start from all of those.
-            tables = since.outerjoin(gifs, newer).outerjoin(videos, videos.c.video_id == gifs.c.video_id)
+            tables = since.outerjoin(users, users.c.user_id == since.c.user_id).outerjoin(gifs, newer)
+            tables = tables.outerjoin(videos, videos.c.video_id == gifs.c.video_id)
             tables = tables.outerjoin(vectors, _POOLED & (vectors.c.extractor == extractor))
             rows = connection.execute(select(*WITH_VIDEO, vectors.c.vector).select_from(tables)).all()
         return in_order([row for row in rows if gif_status(row) == "counted"])

@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Update, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Select, Update, case, func, select, update
 
 from reelpick.schemas.events import HighlightsReady, from_now_us
 from reelpick.schemas.features import VideoFeatures
-from reelpick.storage.database import Database, next_number, upsert
+from reelpick.storage import outbox
+from reelpick.storage.database import Database, upsert
 from reelpick.storage.incoming import Incoming
 from reelpick.storage.library import Library, let_go
 from reelpick.storage.registry import OWED, refuse_candidate
-from reelpick.storage.tables import Record, editions, outbox, scenes, service, videos
+from reelpick.storage.tables import Record, editions, scenes, service, videos
 from reelpick.storage.users import invalidate_cuts
 
 LEASE_S = 10.0
@@ -21,6 +23,23 @@ _MAX_RETRIES = 12  # After faults that may pass. The pauses add up to over two h
 _FREE = {"attempts": 0, "leased_until_us": 0}
 _FACTS = ("duration_s", "width", "height", "warning")
 _UNFINISHED = videos.c.status.in_(("queued", "processing"))
+_BACKFILL_AHEAD = 64  # Backfilled videos that are downloaded before an extractor is free for them.
+_RETRIES_FOR_EACH = 10  # The backlog may hold this many times its limit while the rest wait to be tried again.
+
+
+class Lane(Enum):
+    """Downloads wait in separate queues, so that one kind cannot hold up another."""
+
+    FIRST_TRY = auto()
+    RETRY = auto()
+    BACKFILL = auto()
+
+
+_IN_LANE = {
+    Lane.FIRST_TRY: ~videos.c.backfill & (videos.c.retries == 0),
+    Lane.RETRY: ~videos.c.backfill & (videos.c.retries > 0),
+    Lane.BACKFILL: videos.c.backfill,
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +53,10 @@ class Job:
         """Otherwise the video is in service, and only lacks the candidate's files."""
         return bool(self.video.status != "ready")
 
+    @property
+    def lane(self) -> Lane:
+        return Lane.BACKFILL if self.video.backfill else Lane.RETRY if self.video.retries else Lane.FIRST_TRY
+
 
 class JobQueue:
     """Every change is conditional on the revision that was claimed, so outdated work commits nothing."""
@@ -43,36 +66,39 @@ class JobQueue:
         self._library = library
 
     def claim(self) -> Job | None:
-        """A video that no living worker holds: live uploads first, then what a promotion needs, then backfills."""
-        free = videos.c.leased_until_us < from_now_us(0)
-        uploads = select(videos.c.number).where(free).order_by(videos.c.at_us)
+        """A video to process: live uploads first, then what a promotion needs, then backfills."""
+        uploads = _unheld().where(videos.c.downloaded).order_by(videos.c.queued_us)
         choices = [
             uploads.where(videos.c.status == "processing"),
             uploads.where(videos.c.status == "queued", ~videos.c.backfill),
-            select(videos.c.number).where(free, OWED).order_by(videos.c.prepared_tick),
+            _unheld().where(OWED).order_by(videos.c.prepared_tick),
             uploads.where(videos.c.status == "queued", videos.c.backfill),
         ]
-        first = func.coalesce(*(choice.limit(1).scalar_subquery() for choice in choices))
-        with self._database.read() as connection:
-            if connection.scalar(select(first)) is None:
-                return None
-        with self._database.write() as (connection, _):
-            this = videos.c.number == connection.scalar(select(first))
-            connection.execute(update(videos).where(this, videos.c.status == "queued").values(status="processing"))
-            claim = update(videos).where(this).values(leased_until_us=from_now_us(LEASE_S))
-            claim = claim.values(revision=videos.c.revision + 1, attempts=videos.c.attempts + 1)
-            video = connection.execute(claim.returning(videos)).first()
-            return video and Job(video, *connection.execute(select(service.c.live, service.c.candidate)).one())
+        status = case((videos.c.status == "queued", "processing"), else_=videos.c.status)
+        return self._claim_first(choices, status=status, attempts=videos.c.attempts + 1)
 
-    def backlog(self, *, live_only: bool = False, most: int = 100_000) -> int:
-        """Videos that wait or are being worked on."""
-        kinds = [_UNFINISHED & ~videos.c.backfill] if live_only else [_UNFINISHED, OWED]
+    def claim_download(self, lanes: Sequence[Lane] = tuple(Lane)) -> Job | None:
+        """A video whose uri has yet to be read. It stays queued, and a worker's death is not held against it."""
+        queued = videos.c.status == "queued"
         with self._database.read() as connection:
-            return sum(_count(connection, kind, most) for kind in kinds)
+            if _count(connection, queued & videos.c.downloaded & videos.c.backfill, _BACKFILL_AHEAD) == _BACKFILL_AHEAD:
+                lanes = [lane for lane in lanes if lane is not Lane.BACKFILL]
+        links = _unheld().where(queued, ~videos.c.downloaded).order_by(videos.c.queued_us)
+        return self._claim_first([links.where(_IN_LANE[lane]) for lane in lanes]) if lanes else None
+
+    def backlog(self, most: int = 100_000) -> int:
+        """Videos that wait or are being worked on."""
+        with self._database.read() as connection:
+            return sum(_count(connection, kind, most) for kind in (_UNFINISHED, OWED))
 
     def is_full(self, most: int) -> bool:
-        """Whether that many live uploads wait already."""
-        return self.backlog(live_only=True, most=most) >= most
+        """Whether that many live uploads wait already. Those that have failed once count for less."""
+        live = _UNFINISHED & videos.c.downloaded.in_((True, False)) & ~videos.c.backfill  # As the index has them.
+        with self._database.read() as connection:
+            waiting = _count(connection, live, _RETRIES_FOR_EACH * most)
+            if not most <= waiting < _RETRIES_FOR_EACH * most:
+                return waiting >= most
+            return _count(connection, live & (videos.c.retries == 0), most) >= most
 
     def owed(self, most: int = 100_000) -> int:
         """Videos that lack the candidate's files."""
@@ -86,17 +112,16 @@ class JobQueue:
         """Hand it back through no fault of the video's."""
         self._apply(_done(job).values(status="queued" if job.is_upload else "ready"))
 
-    def attach(self, job: Job, incoming: Incoming) -> str | None:
-        """Keep what was fetched from the job's `uri`. Gives its content hash, unless the job is outdated."""
+    def attach(self, job: Job, incoming: Incoming) -> None:
+        """Keep what was read from the job's `uri`, and queue the video for processing."""
         with self._library.adopting(incoming) as content, self._database.write() as (connection, _):
-            held = connection.execute(_held(job).values(content=content, earlier=None)).rowcount
+            connection.execute(_downloaded(job, content))
             let_go(connection, job.video.earlier)
         self._library.collect(content, job.video.earlier)
-        return content if held else None
 
-    def keep_earlier(self, job: Job) -> bool:
+    def keep_earlier(self, job: Job) -> None:
         """The job's uri is gone, so the copy that it gave before stands."""
-        return self._apply(_held(job).values(content=job.video.earlier, earlier=None))
+        self._apply(_downloaded(job, job.video.earlier))
 
     def finish(
         self,
@@ -136,10 +161,11 @@ class JobQueue:
                 refuse_candidate(connection, job.candidate, f"video {job.video.video_id!r} failed under it: {reason}")
 
     def retry(self, job: Job, reason: str) -> bool:
-        """Try again after a pause that doubles each time. False if no retries are left."""
+        """Try again from the back of the queue, after a pause that doubles each time. False if no retries are left."""
         retries, most = job.video.retries, _MAX_RETRIES if job.is_upload else _MAX_RETRIES // 2
         if retries < most:
-            again = _done(job).values(retries=retries + 1, leased_until_us=from_now_us(2 ** (retries + 1)))
+            due_us = from_now_us(2 ** (retries + 1))
+            again = _done(job).values(retries=retries + 1, leased_until_us=due_us, queued_us=due_us)
             self._apply(again.values(status="queued", reason=reason) if job.is_upload else again)
         return bool(retries < most)
 
@@ -161,9 +187,25 @@ class JobQueue:
                 wanted = _wanted_tick(connection, edition)
                 connection.execute(update(videos).where(lost).values(prepared_tick=wanted))
 
+    def _claim_first(self, choices: Sequence[Select[Any]], **changes: Any) -> Job | None:
+        """Lease the first video of the first choice that has one."""
+        first = select(func.coalesce(*(choice.limit(1).scalar_subquery() for choice in choices), None))
+        with self._database.read() as connection:
+            if connection.scalar(first) is None:
+                return None
+        with self._database.write() as (connection, _):
+            claim = update(videos).where(videos.c.number == connection.scalar(first))
+            claim = claim.values(leased_until_us=from_now_us(LEASE_S), revision=videos.c.revision + 1, **changes)
+            video = connection.execute(claim.returning(videos)).first()
+            return video and Job(video, *connection.execute(select(service.c.live, service.c.candidate)).one())
+
     def _apply(self, change: Update) -> bool:
         with self._database.write() as (connection, _):
             return bool(connection.execute(change).rowcount)
+
+
+def _unheld() -> Select[Any]:
+    return select(videos.c.number).where(videos.c.leased_until_us < from_now_us(0))
 
 
 def _held(job: Job) -> Update:
@@ -175,14 +217,17 @@ def _done(job: Job) -> Update:
     return _held(job).values(revision=job.video.revision + 1, progress=None, **_FREE)
 
 
+def _downloaded(job: Job, content: str) -> Update:
+    return _done(job).values(content=content, earlier=None, downloaded=True, reason=None, retries=0)
+
+
 def _wanted_tick(connection: Connection, edition: int | None) -> int | None:
     return connection.scalar(select(editions.c.wanted_tick).where(editions.c.number == edition))
 
 
 def _announce(connection: Connection, news: HighlightsReady | None) -> None:
     if news:
-        row = {"number": next_number(connection, outbox), "video_id": news.video_id, "event": news.model_dump_json()}
-        connection.execute(insert(outbox), row)
+        outbox.add(connection, news)
 
 
 def _count(connection: Connection, kind: ColumnElement[bool], most: int) -> int:

@@ -86,7 +86,7 @@ class Library:
     def write(self, content: str, name: str, data: bytes) -> None:
         """Does nothing if no video has that content any more."""
         with self._lock(content):
-            if self._is_used(content):
+            if self.is_used(content):
                 self._bucket.write(path_of(content, name), data)
 
     def prune(self, content: str, wanted: set[str]) -> None:
@@ -126,7 +126,7 @@ class Library:
         with self._database.write() as (connection, _):
             connection.execute(done)
 
-    def _is_used(self, content: str) -> bool:
+    def is_used(self, content: str) -> bool:
         with self._database.read() as connection:
             return _has_video(connection, content)
 

@@ -1,9 +1,11 @@
 """Everything that a service keeps: a database and files, in a data folder or on servers."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from reelpick.schemas.errors import InputError, ReelpickError
+from reelpick.schemas.events import PlatformEvent, UserEvent, VideoEvent
 from reelpick.schemas.settings import Settings
 from reelpick.storage.bucket import open_bucket
 from reelpick.storage.crowds import CrowdStore
@@ -36,6 +38,14 @@ class Store:
         self.crowds = CrowdStore(self.database)
         self.registry = Registry(self.database, self.bucket)
         self.notes = Notes(self.database)
+
+    def apply(self, events: Sequence[PlatformEvent], *, backfill: bool = False) -> list[str]:
+        """Store events, without encoding anyone's history. Gives the contents that were let go."""
+        of_videos = [event for event in events if isinstance(event, VideoEvent)]
+        dropped = self.videos.apply(of_videos, backfill=backfill) if of_videos else []
+        if of_users := [event for event in events if isinstance(event, UserEvent)]:
+            self.users.apply(of_users)
+        return dropped
 
     @classmethod
     def create(cls, settings: Settings) -> "Store":

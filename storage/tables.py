@@ -24,6 +24,9 @@ from reelpick.schemas.events import Event
 
 metadata = MetaData()
 Record = Row[*tuple[Any, ...]]
+BEFORE_ALL_US = -(2**62)  # Earlier than any time that an event can have.
+# Text that both databases put in the order that Python does. Comparing other text with it uses that order too.
+TEXT_BY_CODE_POINT = String().with_variant(String(collation="C"), "postgresql")
 
 # One row. The last three columns are numbers of editions.
 service = Table(
@@ -62,11 +65,16 @@ videos = Table(
     Column("event_id", String, nullable=False),
     Column("category", String),
     Column("recommendable", Boolean, nullable=False),
-    Column("labelled_us", BigInteger, nullable=False),  # When those two were last set.
+    # When each of those two was last changed by itself, and not by an upload.
+    Column("category_us", BigInteger),
+    Column("recommendable_us", BigInteger),
     Column("uri", String),
     Column("earlier", String, index=True),  # The content that this uri gave before, until it is read again.
     Column("content", String, index=True),  # SHA-256 of the bytes, once they are in the library.
+    Column("upload_tick", BigInteger, nullable=False),  # Signed URLs name it, so a new one revokes them.
     Column("status", String, nullable=False),
+    Column("downloaded", Boolean, nullable=False),  # False while it is queued and its uri has yet to be read.
+    Column("queued_us", BigInteger, nullable=False),  # Its place in the queue. A retry goes to the back.
     Column("reason", String),
     Column("warning", String),
     Column("backfill", Boolean, nullable=False),  # It waits behind live uploads.
@@ -82,7 +90,7 @@ videos = Table(
     Column("duration_s", Double),
     Column("width", Integer),
     Column("height", Integer),
-    Index("ix_videos_inbox", "status", "backfill", "at_us"),
+    Index("ix_videos_inbox", "status", "downloaded", "backfill", "queued_us"),
     Index("ix_videos_changed", "changed_tick", "number"),
     Index("ix_videos_fresh", "recommendable", "status", "at_us"),
 )
@@ -100,8 +108,9 @@ gifs = Table(
     Column("video_id", String, index=True),
     Column("start_s", Double),
     Column("end_s", Double),
-    Column("created_us", BigInteger, index=True),
+    Column("created_us", BigInteger),
     Column("written_tick", BigInteger, nullable=False),
+    Index("ix_gifs_history", "user_id", "created_us"),
     Index("ix_gifs_written", "user_id", "written_tick"),
 )
 
@@ -131,6 +140,10 @@ users = Table(
     Column("user_id", String, nullable=False, unique=True),
     Column("erased_us", BigInteger),
     Column("gif_count", Integer),  # Without tombstones. Null until they are next counted.
+    # The oldest GIF of the history, if the user has more GIFs than a history holds.
+    Column("first_created_us", BigInteger),
+    Column("first_gif_id", TEXT_BY_CODE_POINT),
+    Column("last_created_us", BigInteger, index=True),  # Of their latest GIF.
     Column("revision", BigInteger, nullable=False),  # The last change to the history.
     Column("rewritten_tick", BigInteger, nullable=False),  # The last that was more than a new GIF.
     Index("ix_users_revision", "revision", "number"),
@@ -162,12 +175,13 @@ previews = Table(
     Column("end_byte", BigInteger, nullable=False, index=True),
 )
 
-# Results that Kafka has not yet acknowledged.
+# Events that Kafka has not yet acknowledged.
 outbox = Table(
     "outbox",
     metadata,
     Column("number", BigInteger, primary_key=True, autoincrement=False),
-    Column("video_id", String, nullable=False, index=True),
+    Column("video_id", String, index=True),  # Of a result, which is dropped if that video is deleted.
+    Column("kind", String, nullable=False),  # The name of the event's class.
     Column("event", String, nullable=False),
 )
 

@@ -6,11 +6,18 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from reelpick.schemas.errors import NotFoundError, NotReadyError
-from reelpick.schemas.events import VideoDeleted, VideoRelabelled, VideoUploaded
+from reelpick.schemas.events import (
+    VideoDeleted,
+    VideoEvent,
+    VideoRelabelled,
+    VideoUploaded,
+    VideoWithdrawn,
+    from_now_us,
+)
 from reelpick.storage.database import Database, next_number
 from reelpick.storage.incoming import Incoming
 from reelpick.storage.library import Library, let_go
-from reelpick.storage.tables import Record, gifs, outbox, precedence, stamp, videos
+from reelpick.storage.tables import BEFORE_ALL_US, Record, gifs, outbox, precedence, stamp, videos
 from reelpick.storage.users import invalidate_cuts
 
 _UNPROCESSED = dict.fromkeys(("reason", "warning", "prepared_tick", "progress", "duration_s", "width", "height")) | {
@@ -18,9 +25,14 @@ _UNPROCESSED = dict.fromkeys(("reason", "warning", "prepared_tick", "progress", 
     "retries": 0,
     "leased_until_us": 0,
 }
+_ERASED = _UNPROCESSED | dict.fromkeys(("content", "uri", "earlier", "category", "category_us"))
+_ERASED |= {"status": "deleted", "recommendable": False, "downloaded": True, "queued_us": 0, "upload_tick": 0}
+# The tombstone of a video that was withdrawn before it came. Every upload outranks it.
+_NOT_YET_UPLOADED = _ERASED | {"at_us": BEFORE_ALL_US, "deleted": True, "event_id": "", "backfill": False}
+_LABEL_TIMES = {"category": "category_us", "recommendable": "recommendable_us"}
 _LIVE = select(videos).where(~videos.c.deleted)
 _BRIEF = _LIVE.with_only_columns(*videos.c["number", "video_id", "content", "status", "reason", "category"])
-_BRIEF = _BRIEF.add_columns(*videos.c["recommendable", "crowd_tick", "duration_s"])
+_BRIEF = _BRIEF.add_columns(*videos.c["recommendable", "upload_tick", "crowd_tick", "duration_s"])
 _BY_IDS = _BRIEF.where(videos.c.video_id.in_(bindparam("ids", expanding=True)))
 _BY_ID = _LIVE.where(videos.c.video_id == bindparam("id"))
 _BY_NUMBERS = _BRIEF.where(videos.c.number.in_(bindparam("numbers", expanding=True)))
@@ -67,12 +79,22 @@ class VideoStore:
         row = self.by_number([number]).get(number)
         return row is not None and row.content == content and (row.status == "ready" or not ready)
 
-    def apply(self, events: Iterable[VideoUploaded | VideoDeleted], *, backfill: bool = False) -> list[str]:
+    def latest_us(self, video_id: str) -> int | None:
+        """The time of the latest event that is stored for a video, even a deleted one."""
+        with self._database.read() as connection:
+            row = connection.execute(_EVEN_DELETED, {"id": video_id}).first()
+        times = (row.at_us, row.category_us, row.recommendable_us) if row else ()
+        return max((at_us for at_us in times if at_us is not None), default=None)
+
+    def apply(self, events: Iterable[VideoEvent], *, backfill: bool = False) -> list[str]:
         """Gives the contents that were let go, for a caller who cannot leave them to be collected later."""
         dropped = []
         with self._database.write() as (connection, tick):
             for event in events:
-                dropped += apply_in(connection, tick, event, None, backfill)
+                if isinstance(event, VideoRelabelled | VideoWithdrawn):
+                    _relabel(connection, tick, event)
+                else:
+                    dropped += apply_in(connection, tick, event, None, backfill)
         return dropped
 
     def upload(self, event: VideoUploaded, incoming: Incoming) -> None:
@@ -80,22 +102,12 @@ class VideoStore:
             dropped = apply_in(connection, tick, event, content, False)
         self._library.collect(content, *dropped)
 
-    def relabel(self, event: VideoRelabelled) -> None:
-        """Change only the labels that were given."""
-        changes = event.model_dump(include={"category", "recommendable"}, exclude_unset=True)
-        older = (videos.c.video_id == event.video_id) & ~videos.c.deleted & (videos.c.labelled_us <= event.at_us)
-        with self._database.write() as (connection, tick):
-            connection.execute(
-                update(videos).where(older).values(labelled_us=event.at_us, changed_tick=tick, **changes)
-            )
-
 
 def apply_in(
     connection: Connection, tick: int, event: VideoUploaded | VideoDeleted, content: str | None, backfill: bool
 ) -> list[str]:
     before = connection.execute(_EVEN_DELETED, {"id": event.video_id}).first()
-    values = stamp(event, deleted=isinstance(event, VideoDeleted)) | {"content": content, "backfill": backfill}
-    values["changed_tick"] = tick
+    values = stamp(event, deleted=isinstance(event, VideoDeleted)) | {"backfill": backfill, "changed_tick": tick}
     # A backfilled row has no time of its own to be later by, so it may put right one that failed.
     mends = (
         before is not None and backfill and before.backfill and (before.status, before.at_us) == ("failed", event.at_us)
@@ -103,20 +115,15 @@ def apply_in(
     if before is not None and not mends and precedence(values) <= precedence(before._mapping):
         return []
     if isinstance(event, VideoDeleted):
-        values |= dict.fromkeys(("uri", "earlier", "category")) | {"recommendable": False, "labelled_us": event.at_us}
-        values |= _UNPROCESSED | {"status": "deleted"}
+        # Only a withdrawal outlasts a deletion, in case an upload from between the two has yet to arrive.
+        values |= _ERASED | {
+            "recommendable_us": before.recommendable_us if before and not before.recommendable else None
+        }
         connection.execute(delete(outbox).where(outbox.c.video_id == event.video_id))
     else:
-        values |= _uploaded(event, before)
-        if not (before and content and before.content == content and before.status != "failed"):
-            values |= _UNPROCESSED | {"status": "queued"}
+        values |= _uploaded(event, tick, content, before)
     if before is None:
-        number, waiting = (
-            next_number(connection, videos),
-            select(gifs.c.gif_id).where(gifs.c.video_id == event.video_id),
-        )
-        values["crowd_tick"] = 0 if connection.scalar(waiting.limit(1)) is None else tick
-        connection.execute(insert(videos), {"number": number, "video_id": event.video_id, "revision": 1, **values})
+        _insert(connection, tick, event.video_id, values)
         return []
     replaced = "status" in values
     this = update(videos).where(videos.c.number == before.number)
@@ -127,13 +134,45 @@ def apply_in(
     return [each for each in (before.content, before.earlier) if each]
 
 
-def _uploaded(event: VideoUploaded, before: Record | None) -> dict[str, Any]:
+def _uploaded(event: VideoUploaded, tick: int, content: str | None, before: Record | None) -> dict[str, Any]:
+    """The columns that an upload changes. One that brings the bytes which the video has is not processed again."""
     # The same uri may hold new bytes, or may have expired, so the copy is kept until that is known.
     again = before is not None and event.uri is not None and before.uri == event.uri
-    values: dict[str, Any] = {
-        "uri": event.uri,
-        "earlier": (before.content or before.earlier) if before and again else None,
-    }
-    if before is None or before.deleted or before.labelled_us <= event.at_us:
-        values |= {"category": event.category, "recommendable": event.recommendable, "labelled_us": event.at_us}
+    earlier = (before.content or before.earlier) if before and again else None
+    values: dict[str, Any] = {"content": content, "uri": event.uri, "earlier": earlier}
+    for label, time_column in _LABEL_TIMES.items():
+        relabelled_us = before and before._mapping[time_column]
+        if relabelled_us is None or relabelled_us < event.at_us:
+            values |= {label: getattr(event, label), time_column: None}
+    if not (before and content and before.content == content and before.status != "failed"):
+        values |= _UNPROCESSED | {"status": "queued", "downloaded": content is not None, "queued_us": from_now_us(0)}
+        values["upload_tick"] = tick
+    elif before.recommendable and not event.recommendable:  # A deletion from between the two may have yet to arrive.
+        values["upload_tick"] = tick
     return values
+
+
+def _relabel(connection: Connection, tick: int, event: VideoRelabelled | VideoWithdrawn) -> None:
+    """Each label has a time of its own, so changing one never holds back an upload's value of the other."""
+    before = connection.execute(_EVEN_DELETED, {"id": event.video_id}).first()
+    if isinstance(event, VideoWithdrawn):
+        labels: dict[str, Any] = {"recommendable": False}
+    elif before and not before.deleted:
+        labels = event.model_dump(include=set(_LABEL_TIMES), exclude_unset=True)
+    else:
+        return
+    values: dict[str, Any] = {}
+    for label, value in labels.items():
+        time_column = _LABEL_TIMES[label]
+        if before is None or event.at_us >= max(before.at_us, before._mapping[time_column] or before.at_us):
+            values |= {label: value, time_column: event.at_us, "changed_tick": tick}
+    if before is None:
+        _insert(connection, tick, event.video_id, _NOT_YET_UPLOADED | values)
+    elif values:
+        connection.execute(update(videos).where(videos.c.number == before.number).values(values))
+
+
+def _insert(connection: Connection, tick: int, video_id: str, values: dict[str, Any]) -> None:
+    has_gifs = connection.scalar(select(gifs.c.gif_id).where(gifs.c.video_id == video_id).limit(1)) is not None
+    new = {"number": next_number(connection, videos), "video_id": video_id, "revision": 1}
+    connection.execute(insert(videos), new | values | {"crowd_tick": tick if has_gifs else 0})

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 from sqlalchemy import select
 
+from reelpick.pipelines.download import Downloader
 from reelpick.pipelines.editions import Editions
 from reelpick.pipelines.extractors import open_extractor
 from reelpick.pipelines.fetch import Fetcher
@@ -22,11 +23,18 @@ class Backend:
         self.settings, self.store = settings, Store.create(settings)
         adopt_options(self.store, settings)
         self.editions, self.fetcher = Editions(self.store), Fetcher(settings.allow)
-        self.ingester = Ingester(self.store, self.editions, extractor_for, self.fetcher, announces=bool(settings.kafka))
+        self.downloader = Downloader(self.store, self.fetcher, announces=bool(settings.kafka))
+        self.ingester = Ingester(self.store, self.editions, extractor_for, announces=bool(settings.kafka))
         self.upkeep = Upkeep(self.store, self.editions)
 
+    def download(self):
+        while job := self.store.jobs.claim_download():
+            self.downloader.run(job)
+
     def settle(self):
-        while self.ingester.process_next() or self.upkeep.promote() or self.upkeep.remove_leftovers():
+        while (
+            self.download() or self.ingester.process_next() or self.upkeep.promote() or self.upkeep.remove_leftovers()
+        ):
             pass
 
     def options(self):

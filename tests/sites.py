@@ -23,9 +23,9 @@ class Site(Backend):
     def get(self, path, **query):
         return self.api.get(f"/v1/{path}", params=query).raise_for_status().json()
 
-    def upload(self, video, path):
+    def upload(self, video, path, **labels):
         """Gives the video as it ends up."""
-        self.api.put(f"/v1/videos/{video}", content=path.read_bytes()).raise_for_status()
+        self.api.put(f"/v1/videos/{video}", content=path.read_bytes(), params=labels).raise_for_status()
         self.settle()
         return self.get(f"videos/{video}")
 

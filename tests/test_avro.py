@@ -26,6 +26,7 @@ GIF = GifCreated(
 )
 
 FINGERPRINTS = ["168f809420efd505", "a7022726d1b938d9", "de35288bd7a71e1d", "0e96b5969ef0824a", "307b58aa448e63f9"]
+FINGERPRINTS += ["10fff4ca22cdfd6a"]
 TIMES = [
     ("long", NOON_US),
     ({"type": "long"}, NOON_US),

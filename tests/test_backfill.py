@@ -32,7 +32,8 @@ def test_backfilled_videos_wait_behind_live_ones_and_bad_rows_are_named(backend,
     assert "line 3: the uri is not under" in first
     assert "line 4: recommendable" in second
     backend.store.videos.apply([VideoUploaded(video_id="live", uri=str(CLIPS["car"]))])
-    assert backend.store.jobs.backlog(live_only=True) == 1
+    assert (backend.store.jobs.is_full(1), backend.store.jobs.is_full(2)) == (True, False)
+    backend.download()
     assert [backend.store.jobs.claim().video.video_id for _ in range(2)] == ["live", "007"]
     assert backend.store.videos.get("007").recommendable
 

@@ -153,7 +153,7 @@ def test_the_wheel_has_the_schemas_and_the_page(newcomer, installed):
     assert newcomer("python", "import reelpick; print(reelpick.__file__)").startswith(str(installed.parent))
     for path in ["", *(f"web/{each.name}" for each in (ROOT / "services" / "web").iterdir())]:
         assert httpx.get(f"{newcomer.url}/{path}", trust_env=False).status_code == 200
-    assert len(list(installed.parent.glob("lib/*/site-packages/reelpick/schemas/*.avsc"))) == 5
+    assert len(list(installed.parent.glob("lib/*/site-packages/reelpick/schemas/*.avsc"))) == 6
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -11,6 +11,7 @@ from footage import montage
 from sites import Site
 from sqlalchemy import select
 
+from reelpick.pipelines.events import apply_events
 from reelpick.pipelines.feed import Recommender
 from reelpick.pipelines.viewer import Viewer
 from reelpick.schemas.events import GifCreated, VideoUploaded
@@ -155,7 +156,7 @@ def test_erasure_reaches_everywhere_and_no_replay_undoes_it(site):
         for user in ("gone", "stays")
     ]
     for gif in gifs:
-        site.service.apply(gif)
+        apply_events(site.store, site.editions, [gif])
     site.cut("stays", "street-past")
     url, source = (
         site.get("users/gone/videos/car1/highlights")["highlights"][0]["preview"],
@@ -173,8 +174,7 @@ def test_erasure_reaches_everywhere_and_no_replay_undoes_it(site):
 
     site.api.delete("/v1/users/gone")
     site.api.delete("/v1/videos/car1")
-    for event in (*gifs, *site.uploads):
-        site.service.apply(event)
+    apply_events(site.store, site.editions, [*gifs, *site.uploads])
     site.settle()
     site.service.catch_up()
     site.editions.forget_erased()

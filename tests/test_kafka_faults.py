@@ -34,7 +34,7 @@ def reading(stream):  # noqa: F811
     """A consumer that holds the one partition of each topic, and has committed one GIF."""
     reading = stream(kafka_partitions=1)
     reading.producer.publish([gif("before")])
-    reading.until(lambda: reading.gifs() and list(lags().values()) == [0, 0, 0])
+    reading.until(lambda: reading.gifs() and list(lags().values()) == [0] * len(INCOMING))
     reading.until(lambda: committed(reading.broker) == 1)
     with closing(KafkaAdminClient(bootstrap_servers=reading.settings.kafka)) as reading.admin:
         yield reading
@@ -97,7 +97,7 @@ def test_a_broker_that_does_not_answer_is_a_fault_until_it_is_back(reading, kafk
             reading.until(lambda: False)
         metrics.report(reading.store, "consumer")
         assert (lags(), consumers(reading, reading.settings)) == ({}, (0, 1))
-    despite_faults(reading, lambda: len(lags()) == 3)
+    despite_faults(reading, lambda: len(lags()) == len(INCOMING))
     send_gifs(reading, "after")
     despite_faults(reading, lambda: "after" in reading.gifs())
 
@@ -117,7 +117,7 @@ def test_added_partitions_are_read_and_written(reading):
     name = reading.broker.name(GIFS)
     reading.admin.create_partitions({name: 4})
     reading.admin.wait_for_topics([name])
-    reading.until(lambda: len(lags()) == 6)
+    reading.until(lambda: len(lags()) == len(INCOMING) + 3)
     assert REGISTRY.get_sample_value("reelpick_topic_partitions", {"topic": name}) == 4
 
     value = reading.broker.framing.encode(GIFS, to_record(gif("after"))[2])
@@ -136,7 +136,7 @@ def test_a_rebalance_that_ends_between_two_polls_is_completed(reading):
         reading.until(lambda: client.group_metadata().state == MemberState.REBALANCING)
         generation = client.group_metadata().generation_id
     eventually(lambda: client.group_metadata().generation_id > generation)
-    reading.until(lambda: len(lags()) == 4)
+    reading.until(lambda: len(lags()) == len(INCOMING) + 1)
     assert reading.consumer._client is client
 
 

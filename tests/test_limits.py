@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -15,8 +14,7 @@ import pytest
 from footage import CLIPS, encode, missing, montage, numbered, play, require
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sites import Site, Stream
-from topics import read_all
+from sites import Site
 
 import reelpick
 from reelpick.cli import main
@@ -26,9 +24,7 @@ from reelpick.pipelines.extract import Extractor
 from reelpick.pipelines.previews import PreviewKey
 from reelpick.schemas import limits
 from reelpick.schemas.errors import OverloadError
-from reelpick.schemas.events import GifCreated, GifDeleted, UserDeleted
 from reelpick.schemas.settings import Settings
-from reelpick.services.kafka.framing import DEAD
 
 
 @pytest.fixture
@@ -81,6 +77,7 @@ def test_a_decoder_that_crashes_or_hangs_costs_one_video(site, monkeypatch, faul
     monkeypatch.setattr(Extractor, "embed", embed)
     for name in ("street", "car"):
         site.api.put(f"/v1/videos/{name}", json={"uri": str(CLIPS[name])}).raise_for_status()
+    site.download()
     with monkeypatch.context() as patch:
         patch.setattr(limits, "MAX_STALL_S", 2)
         site.ingester.process_next()
@@ -181,29 +178,6 @@ def test_the_preview_cache_keeps_to_its_bound(new_settings):
     assert (fetched[0][0], fetched[1][1]) == (fetched[-1][0], 2)
 
 
-def test_a_full_history_refuses_new_gifs_through_every_door(kafka, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(limits, "MAX_HISTORY", 2)
-    topics = {"kafka": kafka.address, "kafka_prefix": kafka.new_prefix(), "kafka_partitions": 1}
-    span = {"video_id": "v", "start_s": 0, "end_s": 1}
-    with closing(Stream(Settings(data=str(tmp_path), preset="fast", **topics))) as stream:
-
-        def put(gif):
-            return stream.api.put(f"/v1/users/u/gifs/{gif}", json=span)
-
-        assert [put(gif).status_code for gif in "abca"] == [200, 200, 422, 200]
-        assert "limit of 2 GIFs" in put("c").json()["detail"]
-        stream.producer.publish([GifCreated(user_id=user, gif_id="d", **span) for user in "uw"])
-        stream.until(lambda: stream.gifs("w"))
-        assert ["limit of 2" in letter["reason"] for _, letter in read_all(stream.broker, DEAD)] == [True]
-        (tmp_path / "gifs.csv").write_text("user_id,gif_id,video_id,start_s,end_s\nu,e,v,0,1\n")
-        assert main(["backfill", "gifs", str(tmp_path / "gifs.csv"), *stream.options()]) == 2
-        assert "line 2: the user's history" in capsys.readouterr().err
-        events = [GifCreated(user_id="u", gif_id="f", **span), GifDeleted(user_id="u", gif_id="a")]
-        assert (stream.store.users.apply(events), stream.gifs()) == ([], ["b", "f"])
-        stream.store.users.apply([UserDeleted(user_id="u")])
-        assert [put(gif).status_code for gif in "xyz"] == [200, 200, 422]
-
-
 @pytest.mark.parametrize(
     ("change", "named"),
     [
@@ -216,6 +190,7 @@ def test_a_full_history_refuses_new_gifs_through_every_door(kafka, tmp_path, mon
         ({"created_at": "0000-00-00"}, "created_at"),
         ({"created_at": "9999-12-31T23:59-23:00"}, "created_at"),
         ({"created_at": 1e30}, "created_at"),
+        ({"created_at": "2099-01-01T00:00Z"}, "created_at: Value error, 2099-01-01 00:00:00 UTC is in the future"),
         ({"video_id": "../a"}, "video_id"),
     ],
 )

@@ -86,6 +86,7 @@ def test_a_new_extractor_is_built_resumably_and_judged_before_it_is_live(backend
     assert "refused" in store.registry.all()[-1].note
 
     store.videos.apply([VideoUploaded(video_id="street", uri=str(CLIPS["street"]))])
+    backend.download()
     early = store.jobs.claim()
     better = model_that_likes(tmp_path / "better", True, OTHER)
     models(backend, "promote", better)
@@ -145,7 +146,8 @@ def test_the_model_kept_for_rollback_forgets_a_video_deleted_just_before_the_fli
 
 def test_a_stopping_worker_hands_its_video_back(backend):
     backend.store.videos.apply([VideoUploaded(video_id="street", uri=str(CLIPS["street"]))])
-    stopping = Ingester(backend.store, backend.editions, extractor_for, backend.fetcher)
+    backend.download()
+    stopping = Ingester(backend.store, backend.editions, extractor_for)
     stopping.abandon.set()
     stopping.process_next()
     video = backend.store.videos.get("street")
@@ -155,5 +157,6 @@ def test_a_stopping_worker_hands_its_video_back(backend):
 def test_a_candidate_that_cannot_run_does_not_hold_up_uploads(backend, tmp_path):
     models(backend, "promote", model_that_likes(tmp_path / "model", True, OTHER), "--force")
     backend.store.videos.apply([VideoUploaded(video_id="street", uri=str(CLIPS["street"]))])
-    Ingester(backend.store, backend.editions, lambda _: extractor_for(PRESETS["fast"]), backend.fetcher).process_next()
+    backend.download()
+    Ingester(backend.store, backend.editions, lambda _: extractor_for(PRESETS["fast"])).process_next()
     assert (backend.store.videos.get("street").status, backend.store.jobs.owed()) == ("ready", 3)

@@ -21,7 +21,15 @@ from reelpick.pipelines.editions import Editions
 from reelpick.pipelines.events import apply_events
 from reelpick.schemas import limits
 from reelpick.schemas.errors import InputError
-from reelpick.schemas.events import GifCreated, GifDeleted, UserDeleted, VideoDeleted, VideoRelabelled, VideoUploaded
+from reelpick.schemas.events import (
+    GifCreated,
+    GifDeleted,
+    UserDeleted,
+    VideoDeleted,
+    VideoRelabelled,
+    VideoUploaded,
+    VideoWithdrawn,
+)
 from reelpick.schemas.features import VideoFeatures
 from reelpick.schemas.settings import Settings
 from reelpick.storage import tables
@@ -45,10 +53,8 @@ def apply(store, event):
         with store.library.receive() as incoming:
             incoming.write((event.category or "bytes").encode())
             store.videos.upload(event, incoming)
-    elif isinstance(event, VideoDeleted):
-        store.videos.apply([event])
     else:
-        store.users.apply([event])
+        store.apply([event])
 
 
 names = st.sampled_from(["a", "B'é"])
@@ -59,8 +65,10 @@ of_users = st.one_of(
     st.builds(GifDeleted, user_id=names, gif_id=st.sampled_from("1234"), **when),
     st.builds(UserDeleted, user_id=names, **when),
 )
-of_videos = st.builds(VideoUploaded, video_id=names, category=names, **when) | st.builds(
-    VideoDeleted, video_id=names, **when
+of_videos = st.one_of(
+    st.builds(VideoUploaded, video_id=names, category=names, recommendable=st.booleans(), **when),
+    st.builds(VideoDeleted, video_id=names, **when),
+    st.builds(VideoWithdrawn, video_id=names, **when),
 )
 
 
@@ -148,7 +156,7 @@ def test_a_deletion_wins_a_tie(store):
 def test_a_slow_upload_does_not_undo_a_later_relabelling(store):
     apply(store, VideoUploaded(video_id="a", recommendable=True))
     slow = VideoUploaded(video_id="a", recommendable=True, category="other bytes")
-    store.videos.relabel(VideoRelabelled(video_id="a", recommendable=False))
+    store.videos.apply([VideoRelabelled(video_id="a", recommendable=False)])
     apply(store, slow)
     assert store.videos.get("a").recommendable is False
 
@@ -204,7 +212,8 @@ def test_outdated_work_commits_nothing(store):
 
 
 def test_workers_never_share_a_job_and_a_dead_ones_goes_to_another(store):
-    store.videos.apply(VideoUploaded(video_id=str(number), uri="/a") for number in range(12))
+    for number in range(12):
+        apply(store, VideoUploaded(video_id=str(number)))
     with ThreadPoolExecutor(4) as pool:
         jobs = list(pool.map(lambda _: store.jobs.claim(), range(16)))
     first, *rest = filter(None, jobs)
@@ -262,7 +271,12 @@ def test_a_database_of_version_1_keeps_its_rows_and_counts_them(new_settings, mo
         Store.create(options),
         [GifCreated(user_id="u", gif_id=n, video_id="v", start_s=0, end_s=1) for n in "ab"],
     )
-    assert (store.users.apply(new), [gif.gif_id for gif in store.users.history("u")]) == (new[1:], ["old", "a"])
+    store.users.apply(new)
+    assert [(gif.gif_id, gif.in_history) for gif in store.users.history("u")] == [
+        ("old", False),
+        ("a", True),
+        ("b", True),
+    ]
 
 
 def test_a_backup_restores_whole_into_either_kind_of_storage(new_settings, tmp_path, capsys):

@@ -1,6 +1,7 @@
 """Fill a new data folder or database from a backup."""
 
 import argparse
+import sys
 
 from reelpick.commands.common import add_settings
 from reelpick.schemas.settings import Settings
@@ -12,10 +13,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from reelpick.storage.backup import restore
     from reelpick.storage.bucket import open_bucket
+    from reelpick.storage.restore import restore
     from reelpick.storage.store import Store
 
-    restore(open_bucket(options.place), Store.create(Settings.read(vars(options))))
+    for video_id in restore(open_bucket(options.place), Store.create(Settings.read(vars(options)))):
+        warning = f"video {video_id!r} was replaced or deleted while the backup was made, and is restored as deleted"
+        print(f"reelpick: warning: {warning}", file=sys.stderr)
     print("restored")
     return 0

@@ -1,8 +1,8 @@
 """A service's own GIFs as training data, with nothing in an example that came after its target."""
 
-from bisect import bisect_left
-from collections import defaultdict
-from itertools import groupby
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby, islice
 from pathlib import Path
 
 from reelpick.pipelines.datasets import held_out
@@ -16,6 +16,7 @@ from reelpick.storage.store import Store
 from reelpick.storage.tables import Record
 
 _TARGETS = 5  # A user's latest videos, so that the keenest users do not drown the rest.
+_SPANS_OF_EACH = 32  # The latest of each user in a crowd, since every example holds its own copy.
 
 
 def read_stored(store: Store, most_held_out: int | None = None) -> tuple[DataSet, dict[str, Path]]:
@@ -24,25 +25,34 @@ def read_stored(store: Store, most_held_out: int | None = None) -> tuple[DataSet
     With `most_held_out`, only that many of the users whom training holds out are given examples.
     """
     gifs = store.users.usable_gifs()
-    by_video: dict[str, list[Record]] = defaultdict(list)
-    for gif in sorted(gifs, key=lambda gif: gif.created_us):
-        by_video[gif.video_id].append(gif)
-    examples, wanted = [], most_held_out and set(held_out({gif.user_id for gif in gifs})[:most_held_out])
+    wanted = most_held_out and set(held_out({gif.user_id for gif in gifs})[:most_held_out])
+    examples = {}
     for user_id, rows in groupby((gif for gif in gifs if not wanted or gif.user_id in wanted), lambda gif: gif.user_id):
         own = list(rows)
         for video_id in list(dict.fromkeys(gif.video_id for gif in own))[-_TARGETS:]:
             answer = [gif for gif in own if gif.video_id == video_id]
             before_us = answer[0].created_us
             history = [Cut(gif.video_id, gif.start_s, gif.end_s) for gif in own if gif.created_us < before_us]
-            others: dict[str, list[tuple[float, float]]] = defaultdict(list)
-            # Those before the target, which leaves out the user's own.
-            end = bisect_left(by_video[video_id], before_us, key=lambda gif: gif.created_us)
-            for gif in by_video[video_id][max(end - 8 * CROWD_SIZE, 0) : end]:
-                others[gif.user_id].append((gif.start_s, gif.end_s))
             spans = [(gif.start_s, gif.end_s) for gif in answer]
-            crowd = Crowd(list(others.values())[-CROWD_SIZE:])
-            examples.append(Example(user_id, video_id, spans, answer[0].duration_s, history, crowd))
-    return DataSet("gifs", examples), {gif.video_id: Path(gif.content) for gif in gifs}
+            examples[user_id, video_id] = Example(user_id, video_id, spans, answer[0].duration_s, history)
+    for key, crowd in _crowds(gifs, examples):
+        examples[key] = replace(examples[key], crowd=crowd)
+    return DataSet("gifs", list(examples.values())), {gif.video_id: Path(gif.content) for gif in gifs}
+
+
+def _crowds(gifs: Sequence[Record], wanted: Container[tuple[str, str]]) -> Iterator[tuple[tuple[str, str], Crowd]]:
+    """For each wanted user and video, the latest users to cut from it before that user first did."""
+    in_time = sorted(gifs, key=lambda gif: (gif.video_id, gif.created_us))
+    for video_id, of_video in groupby(in_time, lambda gif: gif.video_id):
+        cutters: dict[str, tuple[tuple[float, float], ...]] = {}  # The latest is last.
+        for _, moment in groupby(of_video, lambda gif: gif.created_us):
+            at_once = list(moment)
+            for user_id in {gif.user_id for gif in at_once}:
+                if user_id not in cutters and (user_id, video_id) in wanted:
+                    latest = list(islice(reversed(cutters.values()), CROWD_SIZE))
+                    yield (user_id, video_id), Crowd([list(spans) for spans in reversed(latest)])
+            for gif in at_once:
+                cutters[gif.user_id] = (*cutters.pop(gif.user_id, ()), (gif.start_s, gif.end_s))[-_SPANS_OF_EACH:]
 
 
 def stored_materials(store: Store, contents: dict[str, Path], spec: FeatureSpec) -> Materials:

@@ -18,5 +18,6 @@ class Consumer(Replica):
         broker, editions = Broker(settings), Editions(self.store, self.device)
         consumer = EventConsumer(broker, self.store, editions, Fetcher(settings.allow))
         self.background.keep_doing("consume", consumer.step, then=consumer.close)
-        self.background.keep_doing("announce", Announcer(broker, self.store).step, 0.1)
+        announce = Announcer(broker, self.store).step
+        self.background.keep_doing("announce", announce, 0.1, then=announce)  # The last erasures must not stay behind.
         self.background.keep_doing("forget", editions.forget_erased, FORGET_S)

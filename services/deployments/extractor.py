@@ -2,6 +2,7 @@
 
 from functools import lru_cache, partial
 
+from reelpick.pipelines.download import Downloader
 from reelpick.pipelines.editions import Editions
 from reelpick.pipelines.extractors import open_extractor
 from reelpick.pipelines.fetch import Fetcher
@@ -17,8 +18,10 @@ class Extractor(Replica):
         editions = Editions(self.store, self.device)
         extractors = lru_cache(maxsize=2)(partial(open_extractor, device=self.device))
         (first := extractors(editions.live().description.preset)).load()
-        fetcher, upkeep = Fetcher(settings.allow), Upkeep(self.store, editions)
-        self._ingester = Ingester(self.store, editions, extractors, fetcher, announces=bool(settings.kafka))
+        upkeep = Upkeep(self.store, editions)
+        downloader = Downloader(self.store, Fetcher(settings.allow), announces=bool(settings.kafka))
+        self.background.keep_doing("download", downloader.start_next, 0.05, downloader.abandon.set, niceness=10)
+        self._ingester = Ingester(self.store, editions, extractors, announces=bool(settings.kafka))
         at_once = 1 if self.device == "cpu" else first.videos_at_once  # On a CPU, a second would only delay the first.
         for _ in range(at_once):
             self.background.keep_doing("ingest", self._ingest_next, 0.05, niceness=10)

@@ -1,4 +1,4 @@
-"""Move results from the outbox to `highlights.ready`."""
+"""Move events from the outbox to `highlights.ready` and `erasures`."""
 
 from reelpick.services.kafka.broker import Broker, Producer
 from reelpick.storage.outbox import drain
@@ -13,7 +13,7 @@ class Announcer:
     def step(self) -> bool:
         producer, self._producer = self._producer or self._broker.producer(), None
         try:
-            busy = drain(self._store.database, producer.publish)
+            busy = drain(self._store.database, producer.announce)
         except Exception:
             producer.close()
             raise

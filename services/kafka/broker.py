@@ -11,15 +11,26 @@ from kafka.errors import BrokerResponseError, KafkaError, TopicAlreadyExistsErro
 from kafka.net.compat import KafkaNetClient
 
 from reelpick.schemas.errors import ReelpickError
-from reelpick.schemas.events import HighlightsReady, PlatformEvent
+from reelpick.schemas.events import Announcement, PlatformEvent
 from reelpick.schemas.settings import Settings
-from reelpick.services.kafka.framing import DEAD, TOPICS, Framing
-from reelpick.services.kafka.records import to_record
+from reelpick.services.kafka.framing import DEAD, ERASURES, TOPICS, Framing
+from reelpick.services.kafka.records import to_own_record, to_record
 
 log = logging.getLogger(__name__)
 
 # In bytes. A letter is larger than its event, so its topic asks for the first of these that the brokers allow.
 _DEAD_LETTER_LIMITS = (2**24, 2**23, 2**22, 2**21)
+# For each topic that has settings of its own: those to try in turn, and what it means if the brokers refuse them all.
+_OWN_SETTINGS = {
+    DEAD: (
+        [{"max.message.bytes": str(limit)} for limit in _DEAD_LETTER_LIMITS],
+        "has the brokers' own size limit, so the largest dead letters will lack their bytes",
+    ),
+    ERASURES: (
+        [{"cleanup.policy": "compact"}, {"retention.ms": "-1"}],
+        "has the brokers' own retention, so a backup that is older than that will bring erased data back",
+    ),
+}
 PATIENCE_MS = 15_000
 _BOOTSTRAP_MS = 10_000  # How long a new client tries to reach its first broker.
 _METADATA_AGE_MS = 5000  # How long added partitions may go unnoticed. The client's default is five minutes.
@@ -50,8 +61,8 @@ class Broker:
         with self.explaining(), closing(self.admin(2 * PATIENCE_MS)) as admin:
             existing = admin.list_topics()
             for topic in (topic for topic in TOPICS if self.name(topic) not in existing):
-                if topic == DEAD:
-                    _create_dead_letter_topic(admin, self.name(topic))
+                if topic in _OWN_SETTINGS:
+                    _create_with_settings(admin, self.name(topic), *_OWN_SETTINGS[topic])
                 else:
                     _create_topic(admin, self.name(topic), self.settings.kafka_partitions, {})
 
@@ -117,9 +128,17 @@ class Producer:
     def __init__(self, broker: Broker, client: KafkaProducer) -> None:
         self._broker, self._client = broker, client
 
-    def publish(self, events: Iterable[PlatformEvent | HighlightsReady]) -> None:
+    def publish(self, events: Iterable[PlatformEvent]) -> None:
+        """Send events as a platform would."""
+        self._send_records(map(to_record, events))
+
+    def announce(self, events: Iterable[Announcement]) -> None:
+        """Send the service's own events."""
+        self._send_records(map(to_own_record, events))
+
+    def _send_records(self, records: Iterable[tuple[str, str, dict[str, Any]]]) -> None:
         encode = self._broker.framing.encode
-        self.send((topic, key.encode(), encode(topic, record)) for topic, key, record in map(to_record, events))
+        self.send((topic, key.encode(), encode(topic, record)) for topic, key, record in records)
 
     def send(self, messages: Iterable[tuple[str, bytes | None, bytes | None]]) -> None:
         """Each is a topic, a key and a value."""
@@ -135,13 +154,13 @@ def _create_topic(admin: KafkaAdminClient, name: str, partitions: int, configs: 
         admin.create_topics({name: {"num_partitions": partitions, "configs": configs}}, wait_for_metadata=True)
 
 
-def _create_dead_letter_topic(admin: KafkaAdminClient, name: str) -> None:
-    for limit in _DEAD_LETTER_LIMITS:
-        with suppress(BrokerResponseError):  # Any cause but the limit is raised again by the last try.
-            _create_topic(admin, name, 1, {"max.message.bytes": str(limit)})
+def _create_with_settings(admin: KafkaAdminClient, name: str, choices: list[dict[str, str]], otherwise: str) -> None:
+    for configs in choices:
+        with suppress(BrokerResponseError):  # Any cause but the settings is raised again by the last try.
+            _create_topic(admin, name, 1, configs)
             return
     _create_topic(admin, name, 1, {})
-    log.warning("%s has the brokers' own size limit, so the largest dead letters will lack their bytes", name)
+    log.warning("%s %s", name, otherwise)
 
 
 def _security(settings: Settings) -> dict[str, Any]:

@@ -28,6 +28,7 @@ from reelpick.services.kafka.dead import bury, letter_id
 from reelpick.services.kafka.framing import INCOMING, UPLOADS
 from reelpick.services.kafka.records import to_event
 from reelpick.services.kafka.watch import TopicWatch
+from reelpick.storage.restore import RESTORED
 from reelpick.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -85,7 +86,7 @@ class EventConsumer:
     def _subscribe(self) -> Any:
         """Return a new client, which joins the group as it polls."""
         # A restored database is behind the old group's offsets, so reads from the start under a new name.
-        restored = self._store.notes.get("options", "restored")
+        restored = self._store.notes.get(*RESTORED)
         group = self._broker.settings.kafka_group + (f"-{restored}" if restored else "")
         client = self._broker.consumer(group, auto_offset_reset="none")  # Any other would skip lost events in silence.
         client.subscribe([self._broker.name(topic) for topic in INCOMING])
@@ -131,9 +132,7 @@ class EventConsumer:
         try:
             taken, refused = self._read([message for messages in batch.values() for message in messages])
             if taken:
-                applied = apply_events(self._store, self._editions, [event for _, event in taken])
-                reasons = {id(event): reason for event, reason in applied.refused}
-                refused += [(message, reasons[id(event)]) for message, event in taken if id(event) in reasons]
+                apply_events(self._store, self._editions, [event for _, event in taken])
             if refused:
                 self._producer = self._producer or self._broker.producer(idempotent=False)
                 bury(self._broker, self._producer, refused)

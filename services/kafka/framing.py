@@ -15,14 +15,15 @@ from reelpick.schemas.errors import InputError, ReelpickError
 from reelpick.schemas.settings import Settings
 from reelpick.services.kafka.times import Unit, declared_units, to_time
 
-UPLOADS, GIFS, DELETIONS, READY, DEAD = TOPICS = (
+UPLOADS, GIFS, DELETIONS, READY, DEAD, ERASURES = TOPICS = (
     "videos.uploaded",
     "gifs.created",
     "deletions",
     "highlights.ready",
     "events.dead",
+    "erasures",
 )
-INCOMING = (UPLOADS, GIFS, DELETIONS)
+INCOMING = (UPLOADS, GIFS, DELETIONS, ERASURES)
 _SINGLE_OBJECT, _CONFLUENT = b"\xc3\x01", b"\x00"
 _REGISTRY_TIMEOUT_S = 10
 # The attributes that Avro's resolution uses of a writer's schema, and of a reader's. Logical types are not among them.

@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from reelpick.schemas.errors import ReelpickError
 from reelpick.schemas.events import (
+    Erasure,
     GifCreated,
     GifDeleted,
     HighlightsReady,
@@ -13,18 +14,24 @@ from reelpick.schemas.events import (
     UserDeleted,
     VideoDeleted,
     VideoUploaded,
+    VideoWithdrawn,
     check_time,
     name_faults,
 )
-from reelpick.services.kafka.framing import DELETIONS, GIFS, READY, UPLOADS
+from reelpick.services.kafka.framing import DELETIONS, ERASURES, GIFS, READY, UPLOADS
 
-_DELETIONS: dict[str, type[PlatformEvent]] = {"user": UserDeleted, "video": VideoDeleted, "gif": GifDeleted}
+_KINDS: dict[str, type[Erasure]] = {
+    "user": UserDeleted,
+    "video": VideoDeleted,
+    "gif": GifDeleted,
+    "withdrawal": VideoWithdrawn,
+}
 _CREATIONS: dict[str, type[PlatformEvent]] = {UPLOADS: VideoUploaded, GIFS: GifCreated}
 _TOPICS: dict[type, str] = {VideoUploaded: UPLOADS, GifCreated: GIFS, HighlightsReady: READY}
 
 
 def to_event(topic: str, record: dict[str, Any]) -> PlatformEvent:
-    model = _DELETIONS[record["kind"]] if topic == DELETIONS else _CREATIONS[topic]
+    model = _CREATIONS.get(topic) or _KINDS[record["kind"]]
     if model is UserDeleted and record.get("gif_id") is not None:
         raise ReelpickError("a deletion of kind `user` has a gif_id: which was meant?")
     try:
@@ -40,5 +47,14 @@ def to_event(topic: str, record: dict[str, Any]) -> PlatformEvent:
 def to_record(event: PlatformEvent | HighlightsReady) -> tuple[str, str, dict[str, Any]]:
     """Its topic, key and record."""
     record = event.model_dump()
-    record["kind"] = next((kind for kind, model in _DELETIONS.items() if isinstance(event, model)), None)
+    record["kind"] = next((kind for kind, model in _KINDS.items() if isinstance(event, model)), None)
     return _TOPICS.get(type(event), DELETIONS), record.get("user_id") or record["video_id"], record
+
+
+def to_own_record(event: HighlightsReady | Erasure) -> tuple[str, str, dict[str, Any]]:
+    """As `to_record`, for what the service publishes. Compaction keeps the last record of each key in `erasures`."""
+    topic, key, record = to_record(event)
+    if topic == READY:
+        return topic, key, record
+    parts = (record[name] for name in ("kind", "user_id", "video_id", "gif_id") if name in record)
+    return ERASURES, "/".join(parts), record

@@ -15,7 +15,7 @@ from reelpick.pipelines.viewer import Viewer
 from reelpick.schemas.limits import MAX_LENGTH_S, MIN_LENGTH_S
 from reelpick.schemas.results import Result, Wish
 from reelpick.services.context import Service
-from reelpick.services.routes.previews import preview_path
+from reelpick.services.routes.previews import Upload, preview_path
 from reelpick.storage.tables import Record
 
 Length = Annotated[float, Query(ge=MIN_LENGTH_S, le=MAX_LENGTH_S, description="Of each span, in seconds")]
@@ -58,8 +58,7 @@ def results_for(
                 raise
 
     def url(place: int, span: Span) -> str:
-        row = kept[place]
-        path = preview_path(row.number, row.content, round(span.start_s * 1000), round(span.end_s * 1000), wish.format)
+        path = preview_path(Upload.of(kept[place]), round(span.start_s * 1000), round(span.end_s * 1000), wish.format)
         return base + service.access.sign(path, service.settings.preview_ttl_s)
 
     features = [video.features for _, video in videos]

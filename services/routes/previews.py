@@ -4,7 +4,8 @@ import io
 import re
 import time
 from collections.abc import Iterator
-from typing import Annotated, BinaryIO
+from contextlib import suppress
+from typing import Annotated, BinaryIO, NamedTuple
 
 from fastapi import APIRouter, Header, HTTPException
 from fastapi.concurrency import run_in_threadpool
@@ -16,23 +17,36 @@ from reelpick.schemas.errors import NotFoundError
 from reelpick.schemas.results import PreviewFormat
 from reelpick.services.context import AsAnyone, Service
 from reelpick.storage.library import SOURCE
+from reelpick.storage.tables import Record
 
 router = APIRouter(tags=["previews"])
 
-_PREVIEW = "/previews/{number}/{content}/{start_ms}-{end_ms}.{format}"
-_SOURCE = "/previews/{number}/{content}/source"
+_UPLOAD = "/previews/{number}/{tick}/{content}"
+_PREVIEW = _UPLOAD + "/{start_ms}-{end_ms}.{format}"
+_SOURCE = _UPLOAD + "/source"
 _MOST_AT_ONCE = 2**23
 
 Range = Annotated[str, Header()]
 
 
-def preview_path(number: int, content: str, start_ms: int, end_ms: int, format: PreviewFormat) -> str:
-    """It names the upload as well as its content, so it stops working when that upload is deleted."""
-    return _PREVIEW.format(number=number, content=content, start_ms=start_ms, end_ms=end_ms, format=format)
+class Upload(NamedTuple):
+    """One upload of a video, as a URL names it. A later upload is another, even with the same id and bytes."""
+
+    number: int
+    tick: int
+    content: str
+
+    @classmethod
+    def of(cls, video: Record) -> "Upload":
+        return cls(video.number, video.upload_tick, video.content)
 
 
-def source_path(number: int, content: str) -> str:
-    return _SOURCE.format(number=number, content=content)
+def preview_path(upload: Upload, start_ms: int, end_ms: int, format: PreviewFormat) -> str:
+    return _PREVIEW.format(**upload._asdict(), start_ms=start_ms, end_ms=end_ms, format=format)
+
+
+def source_path(upload: Upload) -> str:
+    return _SOURCE.format(**upload._asdict())
 
 
 @router.head(_PREVIEW, include_in_schema=False)
@@ -40,6 +54,7 @@ def source_path(number: int, content: str) -> str:
 async def get_preview(
     service: AsAnyone,
     number: int,
+    tick: int,
     content: str,
     start_ms: int,
     end_ms: int,
@@ -49,43 +64,51 @@ async def get_preview(
     range: Range = "",
 ) -> Response:
     """Use the URL as an answer gave it. The first request renders the preview."""
-    headers = _admit(service, preview_path(number, content, start_ms, end_ms, format), expires, signature)
-    key = PreviewKey(content, start_ms, end_ms, format)
+    upload, key = Upload(number, tick, content), PreviewKey(content, start_ms, end_ms, format)
+    _admit(service, preview_path(upload, start_ms, end_ms, format), expires, signature)
 
-    def read() -> Response:
-        _require_video(service, number, content)
-        return _respond(service.store.library.open(content, key.name), range, MEDIA_TYPES[format], headers)
+    def respond(rendered: bytes | None) -> Response:
+        headers = _headers(expires, is_public=_require_video(service, upload).recommendable)
+        file = service.store.library.open(content, key.name) if rendered is None else io.BytesIO(rendered)
+        return _respond(file, range, MEDIA_TYPES[format], headers)
 
+    with suppress(FileNotFoundError):
+        return await run_in_threadpool(respond, None)
     try:
-        return await run_in_threadpool(read)
-    except FileNotFoundError:
-        try:
-            data = await service.render(key)
-        finally:
-            await run_in_threadpool(_require_video, service, number, content)
-        return _respond(io.BytesIO(data), range, MEDIA_TYPES[format], headers)
+        rendered = await service.render(key)
+    except Exception:
+        await run_in_threadpool(_require_video, service, upload)  # Its deletion may be the cause.
+        raise
+    return await run_in_threadpool(respond, rendered)
 
 
 @router.get(_SOURCE, response_class=Response)
 def get_source(
-    service: AsAnyone, number: int, content: str, expires: int = 0, signature: str = "", range: Range = ""
+    service: AsAnyone, number: int, tick: int, content: str, expires: int = 0, signature: str = "", range: Range = ""
 ) -> Response:
     """Browsers find a video's container for themselves, and with this type never take it for a page."""
-    headers = _admit(service, source_path(number, content), expires, signature)
-    _require_video(service, number, content)
-    return _respond(service.store.library.open(content, SOURCE), range, "video/mp4", headers)
+    upload = Upload(number, tick, content)
+    _admit(service, source_path(upload), expires, signature)
+    _require_video(service, upload)
+    return _respond(service.store.library.open(content, SOURCE), range, "video/mp4", _headers(expires, is_public=False))
 
 
-def _admit(service: Service, path: str, expires: int, signature: str) -> dict[str, str]:
+def _admit(service: Service, path: str, expires: int, signature: str) -> None:
     if not service.access.is_signed(path, expires, signature):
         raise HTTPException(403, "this URL is not valid, or has expired")
-    caching = f"private, max-age={max(0, expires - int(time.time()))}"
+
+
+def _headers(expires: int, *, is_public: bool) -> dict[str, str]:
+    """A shared cache, such as a CDN, may keep what is public. No cache may serve anything once its URL has expired."""
+    caching = f"{'public' if is_public else 'private'}, max-age={max(0, expires - int(time.time()))}, must-revalidate"
     return {"Cache-Control": caching, "Accept-Ranges": "bytes", "X-Content-Type-Options": "nosniff"}
 
 
-def _require_video(service: Service, number: int, content: str) -> None:
-    if not service.store.videos.holds(number, content):
+def _require_video(service: Service, upload: Upload) -> Record:
+    video = service.store.videos.by_number([upload.number]).get(upload.number)
+    if video is None or Upload.of(video) != upload:
         raise NotFoundError("the video has been deleted or replaced")
+    return video
 
 
 def _respond(file: BinaryIO, wanted: str, media_type: str, headers: dict[str, str]) -> Response:

@@ -12,7 +12,7 @@ from reelpick.schemas.events import Category, Id, Labels, Uri, VideoDeleted, Vid
 from reelpick.schemas.limits import MAX_BODY_BYTES
 from reelpick.services.context import AsReader, AsWriter, Service
 from reelpick.services.routes.answers import base_url
-from reelpick.services.routes.previews import source_path
+from reelpick.services.routes.previews import Upload, source_path
 
 router = APIRouter(prefix="/v1/videos", tags=["videos"])
 
@@ -66,16 +66,17 @@ async def upload_video(
         except (ValueError, RecursionError) as error:
             raise ReelpickError("the body is not valid JSON") from error
         service.fetcher.check(link.uri)
-        await run_in_threadpool(service.apply, event.model_copy(update=link.model_dump(exclude_unset=True)))
+        await run_in_threadpool(service.writes.apply, event.model_copy(update=link.model_dump(exclude_unset=True)))
     else:
         _check_body(int(request.headers.get("content-length", 0)))
+        event = await run_in_threadpool(service.writes.dated, event)
         with service.store.library.receive() as incoming:
             async for chunk in request.stream():
                 if not incoming.file.tell() and chunk.startswith(b"{"):
                     raise HTTPException(415, "send a uri as JSON, with `Content-Type: application/json`")
                 _check_body(incoming.file.tell() + len(chunk))
                 incoming.write(chunk)  # Handing each chunk to a thread is slower than the sender, and piles them up.
-            await run_in_threadpool(service.store.videos.upload, event, incoming)
+            await run_in_threadpool(service.writes.upload, event, incoming)
     return await run_in_threadpool(_describe, service, video)
 
 
@@ -91,7 +92,7 @@ def link_to_source(service: AsWriter, request: Request, video: Id) -> Source:
     row = service.store.videos.ready(video)
     return Source(
         url=base_url(service, request)
-        + service.access.sign(source_path(row.number, row.content), service.settings.preview_ttl_s)
+        + service.access.sign(source_path(Upload.of(row)), service.settings.preview_ttl_s)
     )
 
 
@@ -103,14 +104,14 @@ def get_video(service: AsReader, video: Id) -> Video:
 @router.patch("/{video}")
 def relabel_video(service: AsWriter, video: Id, labels: Labels) -> Video:
     """Change the labels that are given, without processing the video again."""
-    service.store.videos.relabel(VideoRelabelled(video_id=video, **labels.model_dump(exclude_unset=True)))
+    service.writes.apply(VideoRelabelled(video_id=video, **labels.model_dump(exclude_unset=True)))
     return _describe(service, video)
 
 
 @router.delete("/{video}", status_code=204)
 def delete_video(service: AsWriter, video: Id) -> None:
     """Remove its files and previews. GIFs cut from it stop counting."""
-    service.apply(VideoDeleted(video_id=video))
+    service.writes.apply(VideoDeleted(video_id=video))
 
 
 def _check_backlog(service: Service) -> None:
