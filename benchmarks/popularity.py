@@ -66,10 +66,9 @@ def main() -> None:
             connection.execute(update(tables.videos).values(status="ready", duration_s=10))
 
         def report(name: str) -> None:
-            votes = {number: votes for number, (_, votes) in store.crowds.talked_about(FEED_DEPTH).items()}
-            videos = store.videos.by_number(votes)
-            ranking = [videos[number].video_id for number in sorted(votes, key=lambda number: -votes[number])]
-            time_ms = 1000 * best_s(store.crowds.talked_about, FEED_DEPTH, repeats=5)
+            videos = store.videos.by_number(numbers := store.crowds.most_voted(FEED_DEPTH))
+            ranking = [videos[number].video_id for number in numbers]
+            time_ms = 1000 * best_s(store.crowds.most_voted, FEED_DEPTH, repeats=5)
             print(f"{name}: Recall@{TOP} {recall(ranking, training, validation):.2f}, in {time_ms:.0f} ms")
 
         add_gifs(store, training, 0)

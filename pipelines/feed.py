@@ -1,7 +1,6 @@
 """Which recommendable videos to show a user, and in what order."""
 
 import math
-import time
 from itertools import chain, zip_longest
 
 import numpy as np
@@ -9,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from reelpick.models.clusters import k_means
+from reelpick.pipelines.popularity import Popularity
 from reelpick.pipelines.viewer import Viewer
 from reelpick.schemas.features import Signal, VideoFeatures, unit
 from reelpick.schemas.limits import FEED_DEPTH
@@ -21,8 +21,6 @@ _REPETITION_COST = 0.004  # In cosine, times the square of the videos that an in
 _KINDRED = 0.5  # The cosine from which two interests count as one.
 _DUPLICATE = 0.97
 _SCENE_S = 30
-_FRESH_S = 2 * 24 * 3600
-_TALLY_LASTS_S = 10.0
 
 
 def scenes_of(features: VideoFeatures) -> NDArray[np.float16]:
@@ -36,8 +34,7 @@ def scenes_of(features: VideoFeatures) -> NDArray[np.float16]:
 
 class Recommender:
     def __init__(self, index: SceneIndex, crowds: CrowdStore) -> None:
-        self._index, self._crowds = index, crowds
-        self._tally: tuple[float, object, list[int]] = (-math.inf, None, [])
+        self._index, self._popularity = index, Popularity(crowds)
 
     def rank(self, viewer: Viewer | None) -> list[int]:
         """Videos' numbers, best first. The index may lag, so the caller checks each against the database."""
@@ -48,7 +45,7 @@ class Recommender:
             found = self._unseen([number for number in in_turn if number is not None], viewer)[:FEED_DEPTH]
         ranked = self._in_order(found, viewer)
         if len(ranked) < FEED_DEPTH // 2:
-            more = self._unseen([*ranked, *self.talked_about()], viewer)[:FEED_DEPTH]
+            more = self._unseen([*ranked, *self._popularity.ranking(self._index.seen)], viewer)[:FEED_DEPTH]
             ranked = ranked if set(more) <= set(found) else self._in_order(more, viewer)
         return ranked
 
@@ -56,20 +53,6 @@ class Recommender:
         scenes = self._index.scenes(numbers)
         order = np.argsort(-_merit(scenes, viewer), kind="stable") if viewer and numbers else np.arange(len(numbers))
         return [numbers[at] for at in order[~_repeats(scenes.sum(1)[order])]]
-
-    def talked_about(self) -> list[int]:
-        """Popular and fresh videos. A new upload counts for as much as six votes, and that fades in days."""
-        made_at, seen, numbers = self._tally
-        age_s = time.monotonic() - made_at
-        if age_s > _TALLY_LASTS_S or (seen != self._index.seen and (age_s > 1 or len(numbers) < FEED_DEPTH)):
-            seen, now_s = self._index.seen, time.time()
-            merit = {
-                number: math.log1p(votes) + 2 * math.exp(min(at_us / 1e6 - now_s, 0) / _FRESH_S)
-                for number, (at_us, votes) in self._crowds.talked_about(FEED_DEPTH).items()
-            }
-            numbers = sorted(merit, key=lambda number: (-merit[number], -number))
-            self._tally = time.monotonic(), seen, numbers
-        return numbers
 
     def _unseen(self, numbers: list[int], viewer: Viewer | None) -> list[int]:
         """The first upload of each content that is on offer, and that the viewer has not cut from."""

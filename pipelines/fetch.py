@@ -23,10 +23,14 @@ _CHUNK = 2**20
 _TIMEOUT_S = 30
 _MOST_REDIRECTS = 5
 _LONGEST_KEY = 1024  # Of S3.
-_OPTIONS = re.compile(r"\?\w+=.*")  # As a root may have them.
-_NAMED_PLAINLY = re.compile(r"((?:s3|file)://[^/?#]*)(/.*)", re.IGNORECASE)
+# A server, a name, and any of the options that say how to connect to S3.
+_NAMED_PLAINLY = re.compile(
+    r"((?:s3|file)://[^/?#]*)(/.*?)(\?(?:region|scheme|endpoint_override|smart_defaults|(?:allow|tls)_\w+)=.*)?",
+    re.IGNORECASE,
+)
 _WORTH_RETRYING = {408, 425, 429}
 _GONE = {400, 401, 403, 404, 410}  # Stores answer a signed URL that has expired with any of these.
+_ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG}
 _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOTCONN}
 
 Place = Path | httpx.URL
@@ -39,7 +43,7 @@ class Fetcher:
     """
 
     def __init__(self, roots: Sequence[str]) -> None:
-        self._roots = [_locate(root) for root in roots]
+        self._roots = [place for root in roots for place in _readings(root)]
         self._open_bucket = cache(open_bucket)
 
     def check(self, uri: str) -> list[Place]:
@@ -123,7 +127,7 @@ def _read_file(path: Path) -> Iterator[bytes]:
     except InputError as error:
         if isinstance(error.__cause__, OSError) and error.__cause__.errno in _PASSING:
             raise error.__cause__ from None
-        if isinstance(error.__cause__, FileNotFoundError):
+        if isinstance(error.__cause__, OSError) and error.__cause__.errno in _ABSENT:
             raise NotFoundError(error.cause) from error
         raise
     with file:
@@ -137,9 +141,8 @@ def _readings(uri: str) -> list[Place]:
     """
     if not (match := _NAMED_PLAINLY.fullmatch(uri)):
         return [_locate(uri)]
-    server, name = match.groups()
-    encoded = quote(_OPTIONS.sub("", name), safe="/%")
-    return list(dict.fromkeys([_locate(server + quote(name)), _locate(server + encoded)]))
+    server, name, options = match.groups("")
+    return list(dict.fromkeys(_locate(server + quote(name, safe=safe) + options) for safe in ("/", "/%")))
 
 
 def _locate(uri: str) -> Place:

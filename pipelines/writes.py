@@ -1,9 +1,11 @@
 """Apply what a platform asks for over HTTP. Unlike an event from Kafka, a request always wins over what is stored."""
 
+from contextlib import suppress
 from typing import TypeVar, cast
 
 from reelpick.pipelines.editions import Editions
 from reelpick.pipelines.events import apply_events
+from reelpick.schemas.errors import NotFoundError
 from reelpick.schemas.events import (
     Erasure,
     PlatformEvent,
@@ -12,12 +14,14 @@ from reelpick.schemas.events import (
     VideoUploaded,
     VideoWithdrawn,
     from_microseconds,
+    from_now_us,
 )
 from reelpick.storage import outbox
 from reelpick.storage.incoming import Incoming
 from reelpick.storage.store import Store
 
 E = TypeVar("E", bound=PlatformEvent)
+_REQUEST_ID = "http-"  # Starts the id of every event that a request makes.
 
 
 class HttpWrites:
@@ -37,6 +41,10 @@ class HttpWrites:
 
     def upload(self, event: VideoUploaded, incoming: Incoming) -> None:
         """Keep a video's bytes. The event was `dated` before they came, so that requests made meanwhile win."""
+        with suppress(NotFoundError):
+            stored = self._store.videos.get(event.video_id)
+            if stored.at_us > from_now_us(0) and not stored.event_id.startswith(_REQUEST_ID):
+                event = _after(stored.at_us, event)  # It came meanwhile, but is later only by a clock that runs ahead.
         erasure = self._erasure_in(event)
         self._store.videos.upload(event, incoming)
         self._publish(erasure)
@@ -47,9 +55,9 @@ class HttpWrites:
             stored_us = self._store.users.latest_us(event.user_id, getattr(event, "gif_id", None))
         else:
             stored_us = self._store.videos.latest_us(event.video_id)
-        if stored_us is None or stored_us < event.at_us:
-            return event
-        return cast(E, event.model_copy(update={"occurred_at": from_microseconds(stored_us + 1)}))
+        # Two requests may get the same time in this way. Their ids then settle it, for the one that began later.
+        event_id = f"{_REQUEST_ID}{event.at_us}-{event.event_id}"
+        return _after(stored_us, cast(E, event.model_copy(update={"event_id": event_id})))
 
     def _erasure_in(self, event: PlatformEvent) -> Erasure | None:
         """What a backup from before this event must not bring back."""
@@ -68,3 +76,9 @@ class HttpWrites:
         if erasure:
             with self._store.database.write() as (connection, _):
                 outbox.add(connection, erasure)
+
+
+def _after(stored_us: int | None, event: E) -> E:
+    if stored_us is None or stored_us < event.at_us:
+        return event
+    return cast(E, event.model_copy(update={"occurred_at": from_microseconds(stored_us + 1)}))

@@ -13,7 +13,7 @@ from reelpick.storage.histories import IN_HISTORY
 from reelpick.storage.tables import BEFORE_ALL_US, OFFERED, Record, gifs, users, videos
 
 VOTERS = 5000  # Popularity is decided by this many users: those who made a GIF last.
-_GIFS_OF_EACH = 32  # Only a voter's latest GIFs are read.
+_GIFS_OF_EACH = 16  # Only a voter's latest GIFs are read.
 _VOTES_OF_EACH = 4.0  # A voter has one vote for each video, and shares this many among any more videos than that.
 _ACTIVE = select(users.c.user_id).where(users.c.last_created_us.is_not(None)).order_by(users.c.last_created_us.desc())
 
@@ -39,15 +39,19 @@ class CrowdStore:
         with self._database.read() as connection:
             return connection.execute(spans.where(gifs.c.user_id.in_(latest)).order_by(users.c.number)).all()
 
-    def talked_about(self, count: int) -> dict[int, Standing]:
-        """The `count` newest recommendable videos and the `count` with the most votes, by number."""
-        fresh = select(videos.c.number, videos.c.at_us).where(OFFERED).order_by(videos.c.at_us.desc()).limit(count)
+    def newest(self, count: int) -> dict[int, Standing]:
+        """The latest videos on offer, by number. Their votes are not counted."""
+        latest = select(videos.c.number, videos.c.at_us).where(OFFERED).order_by(videos.c.at_us.desc()).limit(count)
         with self._database.read() as connection:
-            found = {row.number: Standing(row.at_us, 0) for row in connection.execute(fresh)}
+            return {row.number: Standing(row.at_us, 0) for row in connection.execute(latest)}
+
+    def most_voted(self, count: int) -> dict[int, Standing]:
+        """The videos on offer with the most votes, by number, most first."""
+        with self._database.read() as connection:
             # The votes are those since the last voter's GIF, or all of them while there are fewer users than that.
             since_us = connection.scalar(_ACTIVE.with_only_columns(users.c.last_created_us).offset(VOTERS - 1).limit(1))
             popular = connection.execute(_tally(BEFORE_ALL_US if since_us is None else since_us).limit(count))
-            return found | {row.number: Standing(row.at_us, row.votes) for row in popular}
+            return {row.number: Standing(row.at_us, row.votes) for row in popular}
 
 
 def _tally(since_us: int) -> Select[Any]:

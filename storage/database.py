@@ -110,6 +110,14 @@ class Database:
                 if wait or held:
                     connection.execute(select(func.pg_advisory_unlock(key)))
 
+    def is_outdated(self) -> bool:
+        """Whether an earlier release made it, so that `migrate` would change its tables."""
+        from alembic.migration import MigrationContext
+
+        with suppress(DBAPIError), self.read() as connection:  # `migrate` reports that.
+            return MigrationContext.configure(connection).get_current_revision() in known_versions()[1:]
+        return False
+
     def migrate(self) -> None:
         with self.migrating() as connection:
             upgrade(connection)
@@ -149,10 +157,11 @@ def upgrade(connection: Connection, version: str = "head") -> None:
     command.upgrade(_migrations(connection), version)
 
 
-def is_known_version(version: str) -> bool:
+def known_versions() -> list[str]:
+    """The database's versions, latest first."""
     from alembic.script import ScriptDirectory
 
-    return any(script.revision == version for script in ScriptDirectory.from_config(_migrations()).walk_revisions())
+    return [script.revision for script in ScriptDirectory.from_config(_migrations()).walk_revisions()]
 
 
 def _migrations(connection: Connection | None = None) -> Any:
@@ -206,7 +215,8 @@ def _parse(location: str) -> URL:
     with suppress(ArgumentError, ValueError):
         if (url := make_url(location)).get_backend_name() in ("postgresql", "postgres"):
             # Of several hosts, the first that answers may be a standby.
-            primary = {"target_session_attrs": "read-write"} if len(url.normalized_query.get("host", ())) > 1 else {}
+            hosts = ",".join(url.normalized_query.get("host", [url.host or ""]))
+            primary = {"target_session_attrs": "read-write"} if "," in hosts else {}
             return url.set(drivername="postgresql+psycopg", query=primary | dict(url.query))
     raise ReelpickError("--database must be a URL such as postgresql://user:password@host/name")
 

@@ -2,7 +2,7 @@
 
 import secrets
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, func, select
 
 from reelpick.schemas.events import from_now_us
 from reelpick.storage.database import Database, upsert
@@ -21,6 +21,11 @@ class Notes:
         fresh = select(notes.c.name, notes.c.value).where(notes.c.kind == kind, notes.c.at_us >= from_now_us(-within_s))
         with self._database.read() as connection:
             return {row.name: row.value for row in connection.execute(fresh)}
+
+    def latest_us(self, kind: str) -> int:
+        """When a note of this kind was last written, or 0."""
+        with self._database.read() as connection:
+            return connection.scalar(select(func.max(notes.c.at_us)).where(notes.c.kind == kind)) or 0
 
     def put(self, kind: str, name: str, value: str, *, lifetime_s: float | None = None) -> None:
         """With `lifetime_s`, older notes of its kind are dropped."""

@@ -13,7 +13,7 @@ from reelpick.schemas.events import VideoDeleted, from_microseconds
 from reelpick.storage import tables
 from reelpick.storage.backup import BACKUP_FORMAT, MANIFEST, Manifest, copy_file, json_columns, part_name
 from reelpick.storage.bucket import Bucket
-from reelpick.storage.database import advance_clock, is_known_version, upgrade, upsert
+from reelpick.storage.database import advance_clock, known_versions, upgrade, upsert
 from reelpick.storage.store import Store
 from reelpick.storage.videos import apply_in
 
@@ -53,7 +53,7 @@ def _read_manifest(source: Bucket) -> Manifest:
         manifest = Manifest.model_validate(fields)
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise ReelpickError(f"that is not a whole backup: it has no readable {MANIFEST}") from error
-    if not is_known_version(manifest.database):
+    if manifest.database not in known_versions():
         raise ReelpickError(f"the backup's database version {manifest.database} needs a later reelpick")
     return manifest
 

@@ -1,11 +1,12 @@
 """Everything that a service keeps: a database and files, in a data folder or on servers."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from reelpick.schemas.errors import InputError, ReelpickError
-from reelpick.schemas.events import PlatformEvent, UserEvent, VideoEvent
+from reelpick.schemas.events import PlatformEvent, UserEvent, VideoEvent, from_now_us
 from reelpick.schemas.settings import Settings
 from reelpick.storage.bucket import open_bucket
 from reelpick.storage.crowds import CrowdStore
@@ -21,6 +22,7 @@ from reelpick.storage.videos import VideoStore
 
 SQLITE = "reelpick.sqlite"
 _LAYOUT = b"1\n"
+_REPLICAS_REPORT_WITHIN_S = 8.0  # Every replica of every release writes its metrics each 5 s.
 
 
 class Store:
@@ -58,7 +60,7 @@ class Store:
         except OSError as error:
             raise InputError(data, str(error.strerror).lower()) from error
         store = cls(settings)
-        store.database.migrate()
+        store._migrate()
         try:
             with suppress(FileNotFoundError):
                 if (layout := store.bucket.read("reelpick")) != _LAYOUT:
@@ -76,7 +78,18 @@ class Store:
         if not settings.database and not Path(settings.data, SQLITE).is_file():
             raise InputError(settings.data, "not a service's data folder")
         store = cls(settings)
-        store.database.migrate()
+        store._migrate()
         if store.registry.pointers().live is None:
             raise InputError(store.database.name, "no service has been started on this database")
         return store
+
+    def _migrate(self) -> None:
+        """Changing the tables would break the replicas of an earlier release, so none may be running."""
+        if self.database.is_outdated():
+            reported_us = self.notes.latest_us("metrics")
+            quiet_s = (from_now_us(0) - reported_us) / 1e6
+            time.sleep(min(max(_REPLICAS_REPORT_WITHIN_S - quiet_s, 0), _REPLICAS_REPORT_WITHIN_S))
+            if self.notes.latest_us("metrics") > reported_us:
+                cause = "a service of an earlier release is using it: stop that first, or use its own commands"
+                raise InputError(self.database.name, cause)
+        self.database.migrate()

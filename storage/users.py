@@ -26,7 +26,7 @@ from reelpick.storage.tables import (
 _NO_SPAN = dict.fromkeys(("video_id", "start_s", "end_s", "created_us"))
 _NOT_LIVE = encodings.c.edition != select(service.c.live).scalar_subquery()  # The live one's are soon replaced.
 _GIF = tuple_(gifs.c.user_id, gifs.c.gif_id)
-# A span is stored as it was sent, since its video may come later or be replaced. It is read only up to the video's end.
+# A stored span may run past its video's end, since the video may come later or be replaced. It is read up to that end.
 _RUNS_OVER = (gifs.c.start_s < videos.c.duration_s) & (videos.c.duration_s < gifs.c.end_s)
 # The columns of a GIF that is joined to its user and its video.
 WITH_VIDEO = (

@@ -159,6 +159,21 @@ def test_a_video_made_private_during_an_upload_stays_so_and_gets_its_category(si
     assert (feed(site), site.get("videos/v")["category"]) == ([], "new")
 
 
+def test_of_two_uploads_the_one_that_began_later_stands(site, clips, public):
+    for _ in range(4):  # Were it left to chance, one of these would show it.
+        upload_during(site, clips[0], {"recommendable": True}, "PUT", "/v1/videos/v", content=clips[1].read_bytes())
+        assert site.get("videos/v")["recommendable"] is False
+
+
+def test_an_upload_wins_over_one_dated_ahead_that_is_stored_while_its_body_arrives(site, clips):
+    event = site.service.writes.dated(VideoUploaded(video_id="v"))
+    site.store.apply([VideoUploaded(video_id="v", uri=str(clips[0]), recommendable=True, occurred_at=ahead())])
+    with site.store.library.receive() as incoming:
+        incoming.write(clips[1].read_bytes())
+        site.service.writes.upload(event, incoming)
+    assert (site.get("videos/v")["recommendable"], site.store.videos.get("v").uri) == (False, None)
+
+
 def test_a_video_deleted_during_an_upload_stays_deleted(site, clips, public):
     assert upload_during(site, clips[1], {}, "DELETE", "/v1/videos/v") == 404
     assert site.store.library.contents() == set()

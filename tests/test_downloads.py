@@ -100,6 +100,7 @@ def test_a_name_is_found_as_it_is_and_percent_encoded(origin):
     @example("why?.mp4")
     @example("My%20Clip.mp4")
     @example("100%.mp4")
+    @example("夜" * 80)
     def check(name):
         bucket.write(name, name.encode())
         assert [b"".join(fetcher.read(f"{start}/{each}")) for each in (name, quote(name))] == [name.encode()] * 2
@@ -113,9 +114,17 @@ def test_the_name_as_written_comes_first_and_a_part_of_it_is_never_taken(origin)
     for name in ("a%20b", "a b", "why", "ep "):
         bucket.write(name, name.encode())
     assert b"".join(fetcher.read(f"{start}/a%20b")) == b"a%20b"
-    for name in ("why?.mp4", "ep #1.mp4", "x//y"):
+    for name in ("why?.mp4", "why?v=2.mp4", "ep #1.mp4", "x//y"):
         with pytest.raises(NotFoundError):
             list(fetcher.read(f"{start}/{name}"))
+
+
+@pytest.mark.parametrize("root", ["s3://b/#public", "s3://b/show #1", "s3://b/My%20Clips", "file:///srv/why?"])
+def test_a_root_with_such_a_name_allows_itself_and_no_more(root):
+    fetcher = Fetcher([f"{root}?region=us-east-1" if root.startswith("s3") else root])
+    assert fetcher.check(f"{root}/a.mp4")
+    with pytest.raises(ReelpickError, match="not under"):
+        fetcher.check(f"{root.rpartition('/')[0]}/secret/a.mp4")
 
 
 @pytest.mark.parametrize("climb", ["/../a", "/%2e%2e/a", "/x/..%2f..%2fa", "?x=/../a", "#/../a"])

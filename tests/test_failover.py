@@ -10,12 +10,6 @@ from reelpick.schemas.settings import Settings
 from reelpick.storage.store import Store
 
 
-def set_read_only(server, database, read_only):
-    """For the sessions that start from now on."""
-    with psycopg.connect(server.url("postgres"), autocommit=True) as connection:
-        connection.execute(f"ALTER DATABASE {database} SET default_transaction_read_only = {read_only}")
-
-
 def test_writes_work_again_after_one_refusal(postgres, tmp_path):
     site = Site(Settings(database=postgres.new_database(), files=str(tmp_path), preset="fast"))
     site.store.database.close()
@@ -30,7 +24,10 @@ def test_of_several_hosts_the_one_that_takes_writes_is_chosen(postgres, tmp_path
     with Postgres() as standby:
         with psycopg.connect(standby.url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
-        set_read_only(standby, name, True)
-        hosts = "&".join(f"host=127.0.0.1:{server.port}" for server in (standby, postgres))
-        store = Store.create(Settings(database=f"postgresql://reelpick@/{name}?{hosts}", files=str(tmp_path)))
-        assert store.notes.secret("written")
+            connection.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+        for hosts in (
+            f"host=127.0.0.1:{standby.port}&host=127.0.0.1:{postgres.port}",
+            f"host=127.0.0.1,127.0.0.1&port={standby.port},{postgres.port}",
+        ):
+            store = Store.create(Settings(database=f"postgresql://reelpick@/{name}?{hosts}", files=str(tmp_path)))
+            assert store.notes.secret(hosts)

@@ -12,8 +12,8 @@ from sites import Site
 from sqlalchemy import func, select
 
 from reelpick.pipelines.datasets.stored import read_stored
-from reelpick.pipelines.editions import Editions
 from reelpick.pipelines.events import apply_events
+from reelpick.pipelines.popularity import Popularity
 from reelpick.schemas import limits
 from reelpick.schemas.events import GifCreated, GifDeleted, UserDeleted
 from reelpick.schemas.examples import CROWD_SIZE
@@ -93,8 +93,8 @@ def test_older_gifs_are_listed_and_leave_the_crowd_until_there_is_room(site, mon
 
 
 def by_votes(site):
-    standings = site.store.crowds.talked_about(len(VIDEOS))
-    return {VIDEOS[number - 1]: round(each.votes, 2) for number, each in standings.items() if each.votes}
+    standings = site.store.crowds.most_voted(len(VIDEOS))
+    return {VIDEOS[number - 1]: round(each.votes, 2) for number, each in standings.items()}
 
 
 def test_two_accounts_with_20000_gifs_do_not_wipe_the_tally(site):
@@ -107,7 +107,7 @@ def test_accounts_that_cut_from_everything_count_for_less_on_each(site):
     site.store.apply([gif(f"fan{n}", 1, "v0") for n in range(2)])
     site.store.apply([gif(f"busy{n}", video, video) for n in range(5) for video in VIDEOS[1:]])
     assert by_votes(site) == {"v0": 2} | dict.fromkeys(VIDEOS[1:], 1.82)
-    assert Editions(site.store).live().recommender.talked_about()[0] == site.store.videos.get("v0").number
+    assert Popularity(site.store.crowds).ranking(0)[0] == site.store.videos.get("v0").number
 
 
 def test_only_gifs_since_the_last_voters_count(site, monkeypatch):

@@ -22,6 +22,7 @@ from reelpick.pipelines.events import apply_events
 from reelpick.schemas.events import GifCreated, HighlightsReady, VideoUploaded
 from reelpick.schemas.settings import Settings
 from reelpick.storage import outbox, tables
+from reelpick.storage.store import Store
 
 ARCHIVES = sorted(Path(__file__).with_name("released").glob("*.tar.xz"))
 USER = "user 0 é"
@@ -97,7 +98,7 @@ def test_a_newcomers_feed_has_only_the_recommendable_with_their_votes(opened):
     feed = {video["video"] for video in opened.site.get("users/newcomer/feed")["videos"]}
     assert feed
     assert feed <= {"public", "relabelled"}
-    assert all(standing.votes >= 3 for standing in opened.site.store.crowds.talked_about(9).values())
+    assert [standing.votes >= 3 for standing in opened.site.store.crowds.most_voted(9).values()] == [True, True]
 
 
 def test_what_was_erased_stays_so_through_a_replay(opened):
@@ -143,3 +144,14 @@ def test_a_video_that_a_backup_of_format_1_lost_is_named(released, tmp_path, cap
     assert main(["restore", str(backup), f"--data={tmp_path / 'data'}"]) == 0
     assert "video 'twin' was replaced or deleted" in capsys.readouterr().err
     assert Site(Settings(data=str(tmp_path / "data"))).api.get("/v1/videos/twin").status_code == 404
+
+
+def test_a_database_is_not_migrated_under_a_running_service(released, tmp_path, monkeypatch, capsys):
+    data = shutil.copytree(released / "data", tmp_path / "data")
+    old = Store(Settings(data=str(data)))
+    with monkeypatch.context() as patch:
+        patch.setattr("reelpick.storage.store.time", SimpleNamespace(sleep=lambda _: old.notes.put("metrics", "a", "")))
+        assert main(["backup", str(tmp_path / "backup"), f"--data={data}"]) == 2
+    assert ("earlier release is using it" in capsys.readouterr().err, old.database.is_outdated()) == (True, True)
+    monkeypatch.setattr("reelpick.storage.store._REPLICAS_REPORT_WITHIN_S", 0.1)
+    assert main(["backup", str(tmp_path / "backup"), f"--data={data}"]) == 0

@@ -26,7 +26,7 @@ from reelpick.schemas.events import GifCreated, PlatformEvent, VideoUploaded
 from reelpick.services.kafka.broker import Broker, Producer
 from reelpick.services.kafka.dead import bury, letter_id
 from reelpick.services.kafka.framing import INCOMING, UPLOADS
-from reelpick.services.kafka.records import to_event
+from reelpick.services.kafka.records import refusing_on_bugs, to_event
 from reelpick.services.kafka.watch import TopicWatch
 from reelpick.storage.restore import RESTORED
 from reelpick.storage.store import Store
@@ -155,16 +155,13 @@ class EventConsumer:
         for message in messages:
             topic = self._broker.topic(message.topic)
             try:
-                event = to_event(topic, self._broker.framing.decode(topic, message.value))
-                if isinstance(event, VideoUploaded):
-                    self._fetcher.check(event.uri or "")
+                with refusing_on_bugs():
+                    event = to_event(topic, self._broker.framing.decode(topic, message.value))
+                    if isinstance(event, VideoUploaded):
+                        self._fetcher.check(event.uri or "")
                 taken.append((message, event))
             except ReelpickError as error:
                 refused.append((message, str(error)))
-            except OSError:
-                raise
-            except Exception as error:  # Reading it again would end the same way, and stall its partition.
-                refused.append((message, f"internal error ({type(error).__name__})"))
         return taken, refused
 
     def _check(self) -> None:

@@ -23,7 +23,7 @@ UPLOADS, GIFS, DELETIONS, READY, DEAD, ERASURES = TOPICS = (
     "events.dead",
     "erasures",
 )
-INCOMING = (UPLOADS, GIFS, DELETIONS, ERASURES)
+INCOMING = (UPLOADS, GIFS, DELETIONS)
 _SINGLE_OBJECT, _CONFLUENT = b"\xc3\x01", b"\x00"
 _REGISTRY_TIMEOUT_S = 10
 # The attributes that Avro's resolution uses of a writer's schema, and of a reader's. Logical types are not among them.

@@ -1,5 +1,7 @@
 """Between a topic's Avro records and reelpick's events."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import ValidationError
@@ -28,6 +30,17 @@ _KINDS: dict[str, type[Erasure]] = {
 }
 _CREATIONS: dict[str, type[PlatformEvent]] = {UPLOADS: VideoUploaded, GIFS: GifCreated}
 _TOPICS: dict[type, str] = {VideoUploaded: UPLOADS, GifCreated: GIFS, HighlightsReady: READY}
+
+
+@contextmanager
+def refusing_on_bugs() -> Iterator[None]:
+    """Refuse a message whose reading fails for any cause but an outage. Reading it again would end the same way."""
+    try:
+        yield
+    except (ReelpickError, OSError):
+        raise
+    except Exception as error:
+        raise ReelpickError(f"internal error ({type(error).__name__})") from error
 
 
 def to_event(topic: str, record: dict[str, Any]) -> PlatformEvent:
