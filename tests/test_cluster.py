@@ -258,8 +258,9 @@ def test_serve_removes_an_application_that_is_stopped_while_it_starts(cluster):
         assert (launcher.stop(90), cluster.application()) == (0, None)
 
 
-def test_serve_says_in_one_line_that_its_token_is_wrong(cluster):
+def test_serve_says_that_its_token_is_wrong(cluster):
     with launched(cluster, RAY_AUTH_TOKEN="another") as launcher:
         assert launcher.process.wait(180) == 2
-    (line,) = launcher.log.read_text().splitlines()
+    (line,) = [line for line in launcher.log.read_text().splitlines() if "gcs_client.cc" not in line]  # Ray's warning.
+    assert line.startswith("reelpick: cannot join the Ray cluster")
     assert "token" in line
