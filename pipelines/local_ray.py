@@ -36,13 +36,14 @@ _DEFAULTS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # Nothing drains this machine.
     "PYTHONWARNINGS": "ignore::DeprecationWarning",  # Ray warns of its own code.
-    # Ray gives each of these steps of its start from 10 to 60 s, which a busy machine can need.
+    # Ray gives each of these steps of its start from 5 to 60 s, which a busy machine can need.
     "RAY_gcs_server_port_wait_time_s": str(_START_S),
     "RAY_DASHBOARD_STARTUP_TIMEOUT_S": str(_START_S),
     "RAY_raylet_start_wait_time_s": str(_START_S),
     "RAY_raylet_client_num_connect_attempts": str(_START_S),  # One a second.
     "RAY_agent_register_timeout_ms": str(1000 * _START_S),
     "RAY_worker_register_timeout_seconds": str(_START_S),
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": str(_START_S),
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(_START_S),
 }
 # The parts that Ray cannot do without and does not start again, by their commands. The agents end with the raylet.
@@ -67,11 +68,15 @@ def isolate_ray(folder: Path) -> None:
 
 
 @contextmanager
-def local_ray(dashboard_port: int, *, show_logs: bool = True, supervisor: Supervisor | None = None) -> Iterator[None]:
+def local_ray(
+    dashboard_port: int, *, show_logs: bool = True, serves: bool = False, supervisor: Supervisor | None = None
+) -> Iterator[None]:
     """Run Ray for the length of the block. If a part of it dies or hangs, the supervisor is told."""
     import ray
 
     parts = _VITAL_PARTS.copy()
+    if serves:  # Serve would take half a minute, and three tracebacks, to replace it.
+        parts["HTTP proxy"] = r"^ray::ProxyActor"
     if show_logs:
         parts["log monitor"] = r"/log_monitor\.py"
     if dashboard_port:

@@ -112,7 +112,7 @@ def supervise(work: Work, say: Callable[[str], object]) -> int:
             say(f"{outcome}: starting again")
 
 
-def summary_of(error: BaseException) -> str:
+def summary_of(error: BaseException | str) -> str:
     """One line for an error of Ray's. Where its text quotes a traceback, the cause is the line that ends that."""
     text = str(error).strip() or type(error).__name__
     _, quotes, frames = text.rpartition('\n  File "')

@@ -43,7 +43,7 @@ def serve_until_stopped(settings: Settings, supervisor: Supervisor) -> NoReturn:
             cluster = _attached(settings.ray, supervisor)
         else:
             isolate_ray(data / "ray")
-            cluster = local_ray(settings.dashboard_port, supervisor=supervisor)
+            cluster = local_ray(settings.dashboard_port, serves=True, supervisor=supervisor)
         with cluster:
             try:
                 _deploy(settings, access, supervisor)
@@ -73,10 +73,22 @@ def _deploy(settings: Settings, access: Access, supervisor: Supervisor) -> None:
     try:
         serve.run(application, name=_NAME)
     except RuntimeError as error:  # Serve has already tried each replica several times.
+        reason = _why_not_deployed() or summary_of(error)
         serve.delete(_NAME)
-        raise ReelpickError(f"a replica cannot start: {summary_of(error)}") from error
+        raise ReelpickError(reason) from error
     deployed.set()
     supervisor.on_stop(remove)
+
+
+def _why_not_deployed() -> str | None:
+    """Name a deployment whose replicas cannot start, and the cause, which Serve's own error leaves out."""
+    from ray import serve
+
+    application = serve.status().applications.get(_NAME)
+    for name, deployment in application.deployments.items() if application else ():
+        if deployment.status == "DEPLOY_FAILED":
+            return f"the {name} cannot start: {summary_of(deployment.message)}"
+    return None
 
 
 def _remove(deployed: threading.Event) -> None:
