@@ -60,6 +60,14 @@ def test_the_command_line_names_each_url_and_goes_on(capsys):
     assert len(printed.out.splitlines()) == 1
 
 
+@pytest.mark.parametrize(
+    "command", [["predict", "--videos=v", "--out=o"], ["evaluate"], ["backfill", "gifs"], ["train", "--out=o"]]
+)
+def test_a_url_in_place_of_a_table_is_quoted_as_typed(command, capsys):
+    assert main([*command, URLS[0]]) == 2
+    assert capsys.readouterr().err.startswith(f"reelpick: {URLS[0]}: URLs are not supported")
+
+
 def test_a_file_whose_name_looks_like_a_url_is_read(quick, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("day:").mkdir()

@@ -1,15 +1,15 @@
 """Load a platform's existing videos or GIFs from CSV or Parquet, behind live traffic."""
 
 import argparse
-from pathlib import Path
 
 from reelpick.commands.common import BAD_INPUT, add_settings, complain
+from reelpick.schemas.paths import local_path
 from reelpick.schemas.settings import Settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("kind", choices=("videos", "gifs"))
-    parser.add_argument("table", type=Path, metavar="FILE", help="with the fields of the Kafka events as columns")
+    parser.add_argument("table", type=local_path, metavar="FILE", help="with the fields of the Kafka events as columns")
     add_settings(parser, "storage", "uploads")
 
 

@@ -3,17 +3,19 @@
 import argparse
 import json
 from dataclasses import asdict
-from pathlib import Path
 
 from reelpick.commands.common import add_detector_arguments, detector_from, report_gaps, whole_number
 from reelpick.schemas.errors import InputError, ReelpickError
+from reelpick.schemas.paths import local_path
 
 _BASELINES = ("random", "position", "crowd")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("labels", type=Path, metavar="LABELS", help="a CSV of GIFs, or a data set's file or folder")
-    parser.add_argument("--videos", type=Path, metavar="DIR", help="files named by their ids")
+    parser.add_argument(
+        "labels", type=local_path, metavar="LABELS", help="a CSV of GIFs, or a data set's file or folder"
+    )
+    parser.add_argument("--videos", type=local_path, metavar="DIR", help="files named by their ids")
     parser.add_argument("--seed", type=whole_number(0), default=0, help="of `--model random`")
     parser.add_argument("--json", action="store_true", help="print one line of JSON")
     add_detector_arguments(parser, also=f", or one that needs no videos: {', '.join(_BASELINES)}")

@@ -2,16 +2,16 @@
 
 import argparse
 import json
-from pathlib import Path
 
 from reelpick.commands.common import add_detector_arguments, detector_from, report_gaps
 from reelpick.schemas.errors import InputError
+from reelpick.schemas.paths import local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("csv", type=Path, metavar="CSV")
-    parser.add_argument("--videos", type=Path, required=True, metavar="DIR", help="files named by their ids")
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE.jsonl", help="one line for each user")
+    parser.add_argument("csv", type=local_path, metavar="CSV")
+    parser.add_argument("--videos", type=local_path, required=True, metavar="DIR", help="files named by their ids")
+    parser.add_argument("--out", type=local_path, required=True, metavar="FILE.jsonl", help="one line for each user")
     add_detector_arguments(parser)
 
 

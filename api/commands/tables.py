@@ -1,21 +1,21 @@
 """Train and evaluate every model in tables 1 to 4 of Rochan et al. (2020), and print those tables."""
 
 import argparse
-from pathlib import Path
 
 from reelpick.commands.common import report_gaps
 from reelpick.commands.train import add_training_arguments, recipe_changes, trainer_from
 from reelpick.schemas.errors import ReelpickError
+from reelpick.schemas.paths import local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("training", type=Path, metavar="TRAINING.csv")
-    add("testing", type=Path, metavar="TESTING.csv")
-    add("--videos", type=Path, required=True, metavar="DIR", help="files named by their ids")
-    add("--out", type=Path, required=True, metavar="DIR", help="for the models; those there already are reused")
-    add("--summe", type=Path, metavar="DIR", help="SumMe's labels, for table 4")
-    add("--summe-videos", type=Path, metavar="DIR")
+    add("training", type=local_path, metavar="TRAINING.csv")
+    add("testing", type=local_path, metavar="TESTING.csv")
+    add("--videos", type=local_path, required=True, metavar="DIR", help="files named by their ids")
+    add("--out", type=local_path, required=True, metavar="DIR", help="for the models; those there already are reused")
+    add("--summe", type=local_path, metavar="DIR", help="SumMe's labels, for table 4")
+    add("--summe-videos", type=local_path, metavar="DIR")
     add_training_arguments(parser)
 
 

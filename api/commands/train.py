@@ -5,13 +5,13 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reelpick.commands.common import add_feature_arguments, report_gaps, whole_number
 from reelpick.commands.process import run_supervised
 from reelpick.schemas.architectures import ARCHITECTURES, Design
 from reelpick.schemas.errors import InputError, ReelpickError
+from reelpick.schemas.paths import local_path
 from reelpick.schemas.presets import choose_preset
 from reelpick.schemas.settings import Settings
 
@@ -26,23 +26,23 @@ Command = Callable[[argparse.Namespace], int]
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("labels", nargs="?", type=Path, metavar="LABELS", help="a CSV of GIFs, or a data set's file or folder")
-    add("--videos", type=Path, metavar="DIR", help="files named by their ids")
+    add("labels", nargs="?", type=local_path, metavar="LABELS", help="a CSV of GIFs, or a data set's file or folder")
+    add("--videos", type=local_path, metavar="DIR", help="files named by their ids")
     add("--data", metavar="DIR", help="a service's data folder, in place of labels and videos")
     add("--database", metavar="URL", help="with --files, in place of --data")
     add("--files", metavar="URI")
-    add("--out", type=Path, required=True, metavar="MODEL", help="the folder to write")
+    add("--out", type=local_path, required=True, metavar="MODEL", help="the folder to write")
     add("--arch", choices=ARCHITECTURES, default="default", metavar="NAME", help=", ".join(ARCHITECTURES))
     add("--fixed-affine", action="store_true", help="H-FCSN with gamma = 1 and delta = 0")
     add("--without", nargs="+", default=(), metavar="PART", help="leave parts of the default model out")
     add("--max-history", type=whole_number(0), metavar="N", help="train on each user's latest N GIFs only")
-    add("--unlabelled", type=Path, metavar="DIR", help="videos of the category that `--arch dual` transfers to")
+    add("--unlabelled", type=local_path, metavar="DIR", help="videos of the category that `--arch dual` transfers to")
     add_training_arguments(parser)
 
 
 def add_training_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--validation", type=Path, metavar="LABELS", help="for early stopping (default: a tenth of the users)")
+    add("--validation", type=local_path, metavar="LABELS", help="for early stopping (default: a tenth of the users)")
     add("--scale", type=float, default=1.0, help="of the papers' layer widths (default: 1)")
     add("--workers", type=whole_number(1), default=1, metavar="N", help="each takes a GPU where there are any")
     add("--seed", type=whole_number(0), default=0)
