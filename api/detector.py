@@ -55,15 +55,18 @@ class Detector:
 
         start_decoder()  # It loads while torch does.
         from reelpick.pipelines.cache import choose_cache
-        from reelpick.pipelines.extractors import open_extractor
+        from reelpick.pipelines.extractors import equivalent_specs, open_extractor
         from reelpick.pipelines.outputs import OutputNames
         from reelpick.pipelines.scorer import Scorer, preset_for
 
         folder = local_path(model) if model else None
         self.extractor = open_extractor(preset_for(folder, preset, backbone), device)
-        self.scorer = Scorer.load(folder, self.extractor.spec)
+        spec, equivalent = self.extractor.spec, equivalent_specs(self.extractor)
+        self.scorer = Scorer.load(folder, spec, equivalent=equivalent)
         self.names = OutputNames()
-        self._specialist = Scorer.load(local_path(category_model), self.extractor.spec) if category_model else None
+        self._specialist = (
+            Scorer.load(local_path(category_model), spec, equivalent=equivalent) if category_model else None
+        )
         self._cache = choose_cache(cache)
         self._progress = progress
 

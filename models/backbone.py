@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from reelpick.models.backbone_files import is_plain_dinov2, is_timm
 from reelpick.models.dense import Dense, uses_onednn
 from reelpick.models.device import check_device
 from reelpick.models.dinov2 import Dinov2
@@ -92,12 +93,11 @@ def known_width(folder: Path) -> int | None:
 
 def load_image_model(folder: Path, size: int) -> nn.Module:
     config = json.loads((folder / "config.json").read_bytes())
-    weights = folder / "model.safetensors"
-    if config.get("architectures") == ["Dinov2Model"] and not config.get("use_swiglu_ffn") and weights.is_file():
-        return Dinov2(config, load_file(weights), size)
+    if is_plain_dinov2(folder, config):
+        return Dinov2(config, load_file(folder / "model.safetensors"), size)
     try:
         from reelpick.models.other_backbones import TimmBackbone, TransformersBackbone
 
-        return TimmBackbone(folder, size) if "pretrained_cfg" in config else TransformersBackbone(folder)
+        return TimmBackbone(folder, size) if is_timm(config) else TransformersBackbone(folder)
     except ImportError as error:
         raise ReelpickError(f"{folder}: backbones other than DINOv2 need the `backbones` extra") from error

@@ -65,13 +65,17 @@ def equivalent_specs(extractor: FeatureSource) -> tuple[FeatureSpec, ...]:
     return extractor.specs if isinstance(extractor, ImageExtractor) else (extractor.spec,)
 
 
-def _find_folder(preset: Preset) -> Path:
-    """Of several revisions in the cache, prefer one that gives the features that the preset was stored with."""
+def cached_as_stored(preset: Preset) -> Path | None:
+    """Return a revision in the hub's cache that gives the features that the preset was stored with, if there is one."""
     for folder in cached_copies(preset.backbone) if preset.stored_version else ():
         # The width is no part of the version, and giving one saves loading the weights.
         if ImageExtractor(preset, folder, width=1, device="cpu").spec.extractor == preset.stored_version:
             return folder
-    return find_backbone(preset.backbone)
+    return None
+
+
+def _find_folder(preset: Preset) -> Path:
+    return cached_as_stored(preset) or find_backbone(preset.backbone)
 
 
 class ImageExtractor(Extractor):

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from reelpick.pipelines.datasets.stored import read_stored, stored_materials
 from reelpick.pipelines.editions import load_scorer
 from reelpick.pipelines.evaluate import evaluate
-from reelpick.pipelines.extractors import equivalent_specs, is_on_hub, locate, open_extractor, pin
+from reelpick.pipelines.extractors import cached_as_stored, equivalent_specs, is_on_hub, locate, open_extractor, pin
 from reelpick.pipelines.predict import predict
 from reelpick.pipelines.scorer import Scorer, preset_for
 from reelpick.schemas.editions import Description
@@ -55,6 +55,7 @@ def adopt_options(store: Store, settings: Settings) -> None:
     named = (settings.model, settings.preset, settings.backbone, settings.category_model)
     given = json.dumps([*named, *map(_name, folders)])
     with store.database.exclusive("options"):
+        _record_commits(store)
         if store.registry.pointers().live is None or (any(named) and store.notes.get("options", "model") != given):
             store.registry.propose(describe(store, settings), checked=True, note="from the options of serve")
             store.notes.put("options", "model", given)
@@ -100,6 +101,15 @@ def compare(store: Store, live: Scorer, candidate: Scorer) -> Verdict:
     users = len({example.user_id for example in held_out.examples})
     note = f"mAP {new:.2f} against {old:.2f} for {live.version}, on {users} held-out users"
     return Verdict(True, note) if new >= old else Verdict(False, f"refused without --force: {note}")
+
+
+def _record_commits(store: Store) -> None:
+    """Earlier releases stored a hub name alone. Add its commit, where this machine has the files that it meant."""
+    pointers = store.registry.pointers()
+    for number in filter(None, (pointers.live, pointers.candidate, pointers.previous)):
+        edition = store.registry.describe(number)
+        if cached_as_stored(edition.preset) and (preset := pin(edition.preset)) != edition.preset:
+            store.registry.redescribe(number, edition.model_copy(update={"preset": preset}))
 
 
 def _portable(preset: Preset) -> Preset:

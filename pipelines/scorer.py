@@ -37,12 +37,14 @@ class Scorer:
         self.no_history = self.encode_history([])
 
     @classmethod
-    def load(cls, model: str | Path | None, spec: FeatureSpec, device: str = "cpu") -> "Scorer":
-        """From a model's folder, or else the untrained default."""
+    def load(
+        cls, model: str | Path | None, spec: FeatureSpec, device: str = "cpu", *, equivalent: Sequence[FeatureSpec] = ()
+    ) -> "Scorer":
+        """From a model's folder, or else the untrained default. `equivalent` are other specs of the same features."""
         if not model:
             return cls(DefaultModel(spec), "default-untrained", spec, device)
         card = read_card(Path(model))
-        if card.spec != spec:
+        if card.spec not in (spec, *equivalent):
             trained = f"{card.preset.backbone} at {card.preset.size} px every {card.preset.step_s:g} s"
             raise InputError(model, f"this model needs the extractor that it was trained with: {trained}")
         return cls(load_model(Path(model), card), f"{card.design.arch}-{card.weights_sha256[:8]}", spec, device)

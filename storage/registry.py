@@ -88,6 +88,10 @@ class Registry:
                 connection.execute(this.values(checked=True, note=note))
         return number
 
+    def redescribe(self, number: int, description: Description) -> None:
+        """Replace an edition's description with one that means the same models and features."""
+        self._change(number, description=description.model_dump(mode="json"))
+
     def approve(self, number: int, note: str) -> None:
         self._change(number, checked=True, note=note)
 

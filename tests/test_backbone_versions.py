@@ -21,6 +21,7 @@ from reelpick.models.factory import build_model
 from reelpick.models.hub import find_backbone
 from reelpick.pipelines.extractors import open_extractor
 from reelpick.pipelines.scorer import Scorer
+from reelpick.pipelines.training.trainer import Sources, Trainer
 from reelpick.schemas.architectures import Design
 from reelpick.schemas.editions import Description
 from reelpick.schemas.events import VideoUploaded
@@ -157,6 +158,31 @@ def test_a_model_refuses_another_network(originals, tmp_path):
 def test_a_released_model_on_a_folder_still_detects(originals, tmp_path, kind):
     model = model_for(tmp_path / "model", originals[kind], spec := released_spec(originals[kind]))
     assert reelpick.Detector(model=model).detect(CLIPS["car"]).model.endswith(spec.extractor[:8])
+
+
+def test_a_released_model_works_where_its_preset_and_backbone_are_given_again(originals, tmp_path):
+    model = model_for(tmp_path / "model", folder := originals["dinov2"], released_spec(folder))
+    assert reelpick.Detector("fast", model=model, backbone=str(folder)).detect(CLIPS["car"]).highlights
+
+
+def test_a_released_category_model_works_beside_a_new_model(originals, tmp_path):
+    old = model_for(tmp_path / "old", folder := originals["dinov2"], released_spec(folder))
+    new = model_for(tmp_path / "new", folder, spec_of(folder))
+    assert reelpick.Detector(model=new, category_model=old).detect(CLIPS["car"]).highlights
+
+
+def test_a_released_service_gets_its_commit_at_the_next_start(hub, originals, tmp_path):
+    commit = hub.push(NAME, originals["dinov2"])
+    backend = released_service(tmp_path / "data", NAME, released_spec(find_backbone(NAME)))
+    assert backend.store.registry.live().preset.backbone == f"{NAME}@{commit}"
+
+
+def test_training_records_the_commit_of_a_hub_backbone(hub, originals, tmp_path):
+    commit = hub.push(NAME, originals["dinov2"])
+    (tmp_path / "a.csv").write_text("youtubeId,start,duration,user_id,is_last\nv,0,1,a,True\nv,0,1,b,True")
+    (tmp_path / "v.mp4").touch()
+    trainer = Trainer(Sources(tmp_path / "a.csv", tmp_path), preset_of(NAME), "cpu", None, 1)
+    assert trainer._preset.backbone == f"{NAME}@{commit}"
 
 
 def test_a_released_model_finds_its_revision_in_the_cache_after_main_has_moved(hub, originals, tmp_path):

@@ -77,7 +77,8 @@ class PaperTables:
         return _show(self._evaluate(self._model(arch, fixed=fixed, most=most)[0], *self._testing))
 
     def _evaluate(self, folder: Path, data: DataSet, paths: dict[str, Path]) -> Evaluation:
-        data, scorer = replace(data, skipped=Counter()), Scorer.load(folder, self._trainer.spec)
+        data = replace(data, skipped=Counter())
+        scorer = Scorer.load(folder, self._trainer.spec, equivalent=self._trainer.equivalent_specs)
         materials = Materials(paths, self._trainer.features)
         evaluation = evaluate(data, predict(data, materials, scorer))
         self.unreadable |= {error.path: error for error in materials.unreadable}

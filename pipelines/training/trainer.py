@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from reelpick.pipelines.cache import cached_features, is_cached
 from reelpick.pipelines.datasets import read_labels, split_by_user
 from reelpick.pipelines.datasets.stored import read_stored, stored_materials
 from reelpick.pipelines.extract import Progress
-from reelpick.pipelines.extractors import locate, open_extractor
+from reelpick.pipelines.extractors import equivalent_specs, locate, open_extractor, pin
 from reelpick.pipelines.local_ray import isolate_ray, local_ray
 from reelpick.pipelines.materials import Materials, find_videos, list_videos
 from reelpick.pipelines.supervisor import Supervisor
@@ -62,9 +62,11 @@ class Trainer:
     ) -> None:
         """The `supervisor` is told if Ray dies."""
         self._supervisor = supervisor
-        self._preset, self._located = preset, locate(preset)
+        if sources.service:
+            preset = replace(preset, stored_version=sources.service.registry.live().spec.extractor)
+        self._preset, self._located = pin(preset), locate(preset)
         self._extractor = open_extractor(self._located, "cpu")
-        self.spec = self._extractor.spec
+        self.spec, self.equivalent_specs = self._extractor.spec, equivalent_specs(self._extractor)
         self._on_gpu, self._workers = choose_device(device).type == "cuda", workers
         self._cache = cache and cache.absolute()
         self._unlabelled = list_videos(sources.unlabelled) if sources.unlabelled else []
