@@ -45,14 +45,13 @@ class Worker(ABC):
                 self._work(job, check)
         except (AbandonedError, *OUTAGES):
             self._patiently(partial(self._store.jobs.release, job))
-        except DeviceLostError:
-            self._patiently(partial(self._store.jobs.release, job))
-            raise
         except Exception as error:
             is_final = isinstance(error, ReelpickError) and not isinstance(error, DecoderStoppedError | BackboneError)
             if not is_final:
                 log.warning("video will be tried again", extra=about(job), exc_info=True)
             self._patiently(partial(self._fail if is_final else self._retry, job, _reason(error)))
+            if isinstance(error, DeviceLostError):  # It costs a retry, or one video could take every GPU in turn.
+                raise
 
     def _retry(self, job: Job, reason: str) -> None:
         if not self._store.jobs.retry(job, reason):
