@@ -27,8 +27,9 @@ demo: STAY ?= $(shell test -t 0 && echo 1)
 demo: install
 	$(if $(STAY),,$(ISOLATE)) $(BIN)/python examples/demo.py $(if $(STAY),--stay) $${DEMO_VIDEO:+--video="$$DEMO_VIDEO"}
 
+# Two files run at a time, since many tests wait for a server. Those of one file run in order, as some must.
 test: install .venv/kafka .venv/rayservices.yaml
-	$(ISOLATE) $(BIN)/python -m pytest
+	$(ISOLATE) $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

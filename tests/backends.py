@@ -1,6 +1,8 @@
 """A service's parts in this process, stepped by hand."""
 
+import hashlib
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 from sqlalchemy import select
@@ -16,6 +18,19 @@ from reelpick.storage import tables
 from reelpick.storage.store import Store
 
 extractor_for = cache(open_extractor)
+EXTRACTED = {}  # Real features, by extractor and bytes. Many tests upload the same few clips.
+
+
+def remembering_extractor(preset):
+    extractor = extractor_for(preset)
+
+    def extract(path, progress):
+        key = extractor.spec, hashlib.sha256(path.read_bytes()).digest()
+        if key not in EXTRACTED:
+            EXTRACTED[key] = extractor.extract(path, progress)
+        return EXTRACTED[key]
+
+    return SimpleNamespace(spec=extractor.spec, extract=extract)
 
 
 class Backend:
@@ -24,7 +39,7 @@ class Backend:
         adopt_options(self.store, settings)
         self.editions, self.fetcher = Editions(self.store), Fetcher(settings.allow)
         self.downloader = Downloader(self.store, self.fetcher, announces=bool(settings.kafka))
-        self.ingester = Ingester(self.store, self.editions, extractor_for, announces=bool(settings.kafka))
+        self.ingester = Ingester(self.store, self.editions, remembering_extractor, announces=bool(settings.kafka))
         self.upkeep = Upkeep(self.store, self.editions)
 
     def download(self):

@@ -75,6 +75,7 @@ def test_a_decoder_that_crashes_or_hangs_costs_one_video(site, monkeypatch, faul
         return real(extractor, samples)
 
     monkeypatch.setattr(Extractor, "embed", embed)
+    monkeypatch.setattr("backends.EXTRACTED", {})
     for name in ("street", "car"):
         site.api.put(f"/v1/videos/{name}", json={"uri": str(CLIPS[name])}).raise_for_status()
     site.download()

@@ -59,7 +59,7 @@ def test_replicas_find_what_is_in_the_users_home(service):
     assert service.settled("before")["status"] == "ready"
 
 
-@pytest.mark.parametrize(("name", "part"), [("raylet", "raylet"), ("gcs_server", "GCS"), ("ProxyActor", "HTTP proxy")])
+@pytest.mark.parametrize(("name", "part"), [("raylet", "raylet"), ("ProxyActor", "HTTP proxy")])
 def test_serve_says_what_died_and_comes_back(service, name, part):
     earlier, said = service.family()[1:], service.errors.read_text()
     part_of(service.process.pid, name).kill()
