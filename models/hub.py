@@ -106,10 +106,12 @@ def _cached(name: str) -> Path | None:
 
 def _download(name: str) -> Path:
     """Fetch the files that the cache lacks."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import HfApi, snapshot_download
 
     repository, revision = _split(name)
     try:
+        # With no network this fails at once, where the download of a commit would go on trying for half a minute.
+        HfApi().model_info(repository, revision=revision)
         return Path(snapshot_download(repository, revision=revision, allow_patterns=_FILES))
     except Exception as error:  # The hub's client raises those of each library under it.
         partial = _snapshot(name)
