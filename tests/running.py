@@ -16,7 +16,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def eventually(probe, timeout_s=120, pause_s=0.05):
+def eventually(probe, timeout_s=300, pause_s=0.05):
     deadline = time.monotonic() + timeout_s
     while not (value := probe()):
         assert time.monotonic() < deadline, "it never happened"

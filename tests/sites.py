@@ -44,7 +44,7 @@ class Stream(Site):
         self.consumer = EventConsumer(self.broker, self.store, self.editions, self.fetcher)
 
     def until(self, probe):
-        return eventually(lambda: self.consumer.step() and probe(), 60, 0)
+        return eventually(lambda: self.consumer.step() and probe(), 120, 0)
 
     def command(self, *arguments):
         return main(

@@ -126,7 +126,8 @@ def test_train_says_what_died_and_starts_again(training, tmp_path):
         part_of(process.pid, "ray::DashboardAgent").kill()
         output, errors = process.communicate(timeout=300)
     assert (process.returncode, "validation mAP" in output) == (0, True)
-    assert errors == "reelpick: Ray's dashboard agent has died: starting again\n"
+    # The raylet ends with its agent, so on a busy machine either may be seen dead first.
+    assert errors in [f"reelpick: Ray's {part} has died: starting again\n" for part in ("dashboard agent", "raylet")]
 
 
 def test_a_signal_ends_train_and_leaves_none_of_the_users_data(training, tmp_path):
